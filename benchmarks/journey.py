@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
-from boxwise.baselines import HandMade
+from boxwise.baselines.hand_made import HandMade
 from boxwise.cli.text import print_table
 from boxwise.formats import read_pair
 

@@ -15,7 +15,8 @@ import numpy as np
 
 import boxwise
 from boxwise import Detections, MaxMarginLayout, Truth
-from boxwise.baselines import HandMade, Tuner, assign_folds, tune
+from boxwise.baselines.hand_made import HandMade
+from boxwise.baselines.tuner import Tuner, assign_folds, tune
 from boxwise.demo.scenes import draw_scenes
 from boxwise.layout.max_margin.baselines import MultiClassNMS
 from boxwise.layout.max_margin.cutting_planes import TRAINERS, Step, minimise

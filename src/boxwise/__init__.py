@@ -4,13 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from boxwise.baselines import tune as tune
-    from boxwise.comparison import compare as compare
-    from boxwise.detections import Catalog as Catalog
-    from boxwise.detections import Detections as Detections
-    from boxwise.detections import Truth as Truth
-    from boxwise.errors import BoxwiseError as BoxwiseError
-    from boxwise.errors import BoxwiseWarning as BoxwiseWarning
+    from boxwise._support.errors import BoxwiseError as BoxwiseError
+    from boxwise._support.errors import BoxwiseWarning as BoxwiseWarning
+    from boxwise._support.progress import show_progress as show_progress
+    from boxwise._support.threads import set_threads as set_threads
+    from boxwise.baselines.comparison import compare as compare
+    from boxwise.baselines.tuner import tune as tune
+    from boxwise.data.detections import Catalog as Catalog
+    from boxwise.data.detections import Detections as Detections
+    from boxwise.data.detections import Truth as Truth
     from boxwise.formats import convert as convert
     from boxwise.formats import read_detections as read_detections
     from boxwise.formats import read_pair as read_pair
@@ -23,39 +25,37 @@ if TYPE_CHECKING:
     from boxwise.layout.max_margin.model import MaxMarginLayout as MaxMarginLayout
     from boxwise.metrics import evaluate as evaluate
     from boxwise.models import load as load
+    from boxwise.ops.suppress import box_vote as box_vote
+    from boxwise.ops.suppress import nms as nms
+    from boxwise.ops.suppress import soft_nms as soft_nms
     from boxwise.pairing import pair as pair
-    from boxwise.progress import show_progress as show_progress
     from boxwise.report import write_report as write_report
-    from boxwise.suppress import box_vote as box_vote
-    from boxwise.suppress import nms as nms
-    from boxwise.suppress import soft_nms as soft_nms
-    from boxwise.threads import set_threads as set_threads
 
 # Each name is imported on first use, so that `import boxwise` loads neither NumPy nor Numba.
 _HOMES = {
-    "BoxwiseError": "errors",
-    "BoxwiseWarning": "errors",
-    "Catalog": "detections",
-    "Detections": "detections",
+    "BoxwiseError": "_support.errors",
+    "BoxwiseWarning": "_support.errors",
+    "Catalog": "data.detections",
+    "Detections": "data.detections",
     "JointDetector": "joint.model",
     "Layout": "layout.learned.model",
     "MaxMarginLayout": "layout.max_margin.model",
-    "Truth": "detections",
-    "box_vote": "suppress",
-    "compare": "comparison",
+    "Truth": "data.detections",
+    "box_vote": "ops.suppress",
+    "compare": "baselines.comparison",
     "convert": "formats",
     "evaluate": "metrics",
     "load": "models",
-    "nms": "suppress",
+    "nms": "ops.suppress",
     "pair": "pairing",
     "read_detections": "formats",
     "read_pair": "formats",
     "read_truth": "formats",
-    "set_threads": "threads",
-    "show_progress": "progress",
-    "soft_nms": "suppress",
+    "set_threads": "_support.threads",
+    "show_progress": "_support.progress",
+    "soft_nms": "ops.suppress",
     "to_frame": "formats",
-    "tune": "baselines",
+    "tune": "baselines.tuner",
     "write_detections": "formats",
     "write_report": "report",
     "write_truth": "formats",

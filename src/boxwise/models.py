@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from boxwise.archive import read_archive
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath
+from boxwise._support.archive import read_archive
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
 
 if TYPE_CHECKING:
     from boxwise.layout.base import LayoutModel

@@ -10,7 +10,7 @@ from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.onnx import Detector, detect
 from boxwise.adapters.raw import from_labelled
-from boxwise.arrays import Kept
+from boxwise.data.arrays import Kept
 
 BOXES = {"a.png": (16, 24, 80, 56), "b/a.png": (2, 4, 30, 60), "c.png": (60, 10, 120, 30)}
 

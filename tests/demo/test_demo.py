@@ -1,7 +1,7 @@
 import pytest
 
 import boxwise
-from boxwise.baselines import tune
+from boxwise.baselines.tuner import tune
 from boxwise.demo import pipeline
 
 

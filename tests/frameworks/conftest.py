@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import boxwise
-from boxwise.arrays import Kept
+from boxwise.data.arrays import Kept
 
 # Set before the frameworks are imported: no analytics, no installing, and no use of the user's own settings.
 _SETTINGS = tempfile.TemporaryDirectory()

@@ -6,7 +6,7 @@ from sklearn.svm import SVC
 
 from boxwise import BoxwiseError
 from boxwise.joint.kernels import NystromKernels, WholeKernels
-from boxwise.joint.mkl import Problem, learn_kernel_weights
+from boxwise.joint.mkl import KernelLearner, learn_kernel_weights
 
 
 def problem(rows, seed, linear=False):
@@ -55,7 +55,7 @@ def test_a_noise_kernel_gets_a_weight_near_zero():
 def test_the_working_set_gives_the_svm_of_all_rows():
     kernels, signs = problem(1300, 1)
     weights, costs = np.array([0.7, 0.3, 0]), np.where(np.arange(1300) % 10, 0.5, 0)
-    machine = Problem(WholeKernels.checked(kernels), signs > 0, costs, 1e-3).solve(weights)
+    machine = KernelLearner(WholeKernels.checked(kernels), signs > 0, costs, 1e-3).solve(weights)
     mixed, used = np.tensordot(weights, kernels, 1), costs > 0
     expected = SVC(C=0.5, kernel="precomputed").fit(mixed[used][:, used], signs[used]).decision_function(mixed[:, used])
     np.testing.assert_allclose(machine.margins, expected, atol=0.01)
@@ -67,7 +67,7 @@ def test_nystrom_features_come_close_to_whole_kernels():
     landmarks = np.arange(0, 200, 3)
     columns = np.float32(kernels)[:, :, landmarks]
     near = NystromKernels.in_place_of(np.ascontiguousarray(columns).copy(), landmarks)
-    machine, whole = Problem(near, signs > 0, np.ones(200), 1e-3).learn(), learn_kernel_weights(kernels, signs)
+    machine, whole = KernelLearner(near, signs > 0, np.ones(200), 1e-3).learn(), learn_kernel_weights(kernels, signs)
     np.testing.assert_allclose(machine.weights, whole.weights, atol=0.05)
     parts = [columns[at] @ near.expansion(at, machine.support, machine.coefficients) for at in range(3)]
     np.testing.assert_allclose(machine.weights @ parts + machine.bias, machine.margins, atol=0.01)

@@ -7,7 +7,7 @@ from PIL import Image
 
 import boxwise
 from boxwise import BoxwiseError, BoxwiseWarning, Catalog, JointDetector, evaluate
-from boxwise.archive import read_archive, write_archive
+from boxwise._support.archive import read_archive, write_archive
 from boxwise.joint import training
 from boxwise.joint.pictures import links
 

@@ -6,7 +6,7 @@ from obvious import ious, scenes
 
 from boxwise.layout.relations import PairTable
 from boxwise.layout.search import FINAL, GAIN, WEAKEST_IN_TABLE, Search, greedy_search
-from boxwise.spatial import build_index
+from boxwise.ops.spatial import build_index
 
 
 @numba.njit

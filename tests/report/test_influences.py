@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from boxwise import Catalog, Detections
-from boxwise.baselines import HandMade
+from boxwise.baselines.hand_made import HandMade
 from boxwise.layout.relations import ABOVE, BELOW, FAR, NEAR, NEXT_TO, ON_TOP, OVERLAP
 from boxwise.report import Study
 from boxwise.report.influences import Influences, measured_influences, weighed_influences

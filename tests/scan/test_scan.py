@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import boxwise
-from boxwise.baselines import HandMade
+from boxwise.baselines.hand_made import HandMade
 from boxwise.demo.scenes import draw_scenes
 from boxwise.scan import hog as hog_module
 from boxwise.scan.hog import CELL, ORIENTATIONS, hog

@@ -6,9 +6,9 @@ import pytest
 from polars.testing import assert_frame_equal
 from synthetic import made_up
 
-from boxwise import BoxwiseError, cluster, stream, write_detections, write_truth
+from boxwise import BoxwiseError, stream, write_detections, write_truth
 from boxwise.formats import to_frame
-from boxwise.stream import table
+from boxwise.stream import cluster, table
 
 distributed = pytest.importorskip("distributed")
 ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}

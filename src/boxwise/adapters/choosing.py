@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.raw import RawBoxes
-from boxwise.detections import Catalog
-from boxwise.errors import BoxwiseError
+from boxwise.data.detections import Catalog
 from boxwise.models import load_layout
 from boxwise.pairing.names import match_class_names, some
 

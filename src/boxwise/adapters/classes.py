@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from boxwise.detections import MAX_CLASSES, Catalog
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import MAX_CLASSES, Catalog
 
 ClassNames = Sequence[str] | Mapping[int, str]
 

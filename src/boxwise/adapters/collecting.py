@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from boxwise import formats
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
+from boxwise._support.progress import progress
 from boxwise.adapters.raw import RawBoxes
-from boxwise.detections import Catalog, Detections, offsets_of
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath
+from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.formats.images import open_image
-from boxwise.progress import progress
 
 Images = AnyPath | Sequence[AnyPath]
 

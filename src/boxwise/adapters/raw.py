@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 
 # The floor that detectors are evaluated at. Weak boxes are evidence about their strong neighbours.
 SCORE_FLOOR = 0.001

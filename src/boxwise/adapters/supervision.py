@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.choosing import box_model
 from boxwise.adapters.raw import Size
-from boxwise.detections import Catalog, Detections, offsets_of
-from boxwise.errors import BoxwiseError
+from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.formats.extras import current_extras
 
 _NAME = "class_name"

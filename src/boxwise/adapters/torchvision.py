@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.choosing import Choose, Chooser, Recorder
 from boxwise.adapters.classes import ClassNames, catalog_of
 from boxwise.adapters.collecting import Images, collect
 from boxwise.adapters.raw import MAX_RAW_BOXES, SCORE_FLOOR, Frame, RawBoxes, Size, from_labelled
-from boxwise.arrays import as_array
-from boxwise.detections import Detections
-from boxwise.errors import BoxwiseError
+from boxwise.data.arrays import as_array
+from boxwise.data.detections import Detections
 
 # `postprocess_detections` sees only resized images. Each thread has its own value.
 _original_sizes: ContextVar[list[Size]] = ContextVar("original_sizes")

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.adapters import heads
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.collecting import Images, collect
 from boxwise.adapters.raw import Frame, RawBoxes, Size, size_of
-from boxwise.arrays import as_array
-from boxwise.detections import Detections
-from boxwise.errors import BoxwiseError
+from boxwise.data.arrays import as_array
+from boxwise.data.detections import Detections
 
 
 def raw_boxes(detector: Any, processor: Any, images: Images, *, split: str | None = None) -> Detections:

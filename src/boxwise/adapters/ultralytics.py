@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError, warn
 from boxwise.adapters import heads
 from boxwise.adapters.choosing import Choose, Chooser, Recorder
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.collecting import Images, collect
 from boxwise.adapters.raw import Frame, RawBoxes, centres_of
-from boxwise.arrays import as_array
-from boxwise.detections import Detections
-from boxwise.errors import BoxwiseError, warn
+from boxwise.data.arrays import as_array
+from boxwise.data.detections import Detections
 
 _EVENTS = ("on_predict_start", "on_val_start", "on_pretrain_routine_start")
 # What an NMS-free head reports by default, and so what its exports hold.

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from boxwise._support.errors import BoxwiseError, BoxwiseWarning
+from boxwise._support.progress import show_progress
 from boxwise.cli.text import printable
-from boxwise.errors import BoxwiseError, BoxwiseWarning
-from boxwise.progress import show_progress
 
 # Each module has either a function `command`, or a Typer `group` of subcommands.
 _COMMANDS = ("demo", "fit", "apply", "eval", "compare", "report", "explain", "detect", "convert", "joint", "warmup")

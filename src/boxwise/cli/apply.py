@@ -24,7 +24,7 @@ def command(
     scheduler: Scheduler = None,
 ) -> None:
     """Post-process a detector's boxes with a model, in place of NMS."""
-    from boxwise.files import refuse_overwrite
+    from boxwise._support.files import refuse_overwrite
     from boxwise.models import load_layout
     from boxwise.stream import apply_file
 

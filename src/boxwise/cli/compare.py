@@ -11,7 +11,7 @@ from boxwise.cli.options import DetectionsPath, Reading, TruthPath, reading_opti
 from boxwise.cli.text import print_table
 
 if TYPE_CHECKING:
-    from boxwise.comparison import Row
+    from boxwise.baselines.comparison import Row
 
 
 @reading_options
@@ -23,7 +23,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with figures from 0 to 1.")] = False,
 ) -> None:
     """Score the input, each tuned hand-made rule and any models, in one table."""
-    from boxwise.comparison import compare
+    from boxwise.baselines.comparison import compare
     from boxwise.models import load_layout
 
     layouts = {str(path): load_layout(path) for path in models or []}

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, PerClass
 from boxwise.cli.text import printable
-from boxwise.errors import BoxwiseError
 
 
 def command(
@@ -32,8 +32,8 @@ def command(
 ) -> None:
     """Run an ONNX detector on images, and save its boxes from before NMS."""
     from boxwise import formats
+    from boxwise._support.files import refuse_overwrite
     from boxwise.adapters.onnx import detect
-    from boxwise.files import refuse_overwrite
     from boxwise.formats.preparing import class_list
 
     refuse_overwrite(output, detector, images, model, class_names)

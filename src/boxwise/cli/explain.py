@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, ModelPath, PerClass
 from boxwise.cli.options import DetectionsPath, Reading, reading_options
 from boxwise.cli.text import print_table, printable
-from boxwise.errors import BoxwiseError
 
 if TYPE_CHECKING:
-    from boxwise.detections import Detections
+    from boxwise.data.detections import Detections
     from boxwise.layout.explanation import Explanation
 
 _BOXES_SHOWN = 10

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.text import print_table, printable
-from boxwise.errors import BoxwiseError
 
 if TYPE_CHECKING:
     from boxwise.layout.base import LayoutModel
@@ -49,7 +49,7 @@ def command(
 ) -> None:
     """Learn a detector's post-processing from labelled images that the detector was not trained on."""
     import boxwise
-    from boxwise.files import refuse_overwrite
+    from boxwise._support.files import refuse_overwrite
     from boxwise.stream import read_for_fit
 
     refuse_overwrite(output, detections, truth, reading.images)

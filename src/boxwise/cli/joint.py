@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.text import print_table, printable
-from boxwise.errors import BoxwiseError
 
 if TYPE_CHECKING:
     from boxwise.joint.model import JointDetector
@@ -61,7 +61,7 @@ def fit(
     no_cache: _NoCache = False,
 ) -> None:
     """Learn from labelled images, with a detector's candidates or with none."""
-    from boxwise.files import refuse_overwrite, staged
+    from boxwise._support.files import refuse_overwrite, staged
     from boxwise.joint.model import JointDetector
 
     refuse_overwrite(output, folder, truth, candidates, reading.images, weights)
@@ -103,7 +103,7 @@ def apply(
     """Write each class's best box in each image, or list the classes that are present."""
     import json
 
-    from boxwise.files import refuse_overwrite
+    from boxwise._support.files import refuse_overwrite
     from boxwise.formats import check_output, write_detections
 
     if output is None and not (list_classes or as_json):

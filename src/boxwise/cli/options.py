@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 
 if TYPE_CHECKING:
-    from boxwise.detections import Detections, Truth
+    from boxwise.data.detections import Detections, Truth
 
 DetectionsPath = Annotated[
     Path, typer.Argument(metavar="DETECTIONS", help="Scored boxes: COCO JSON, a table, or YOLO, VOC or MOT files.")

@@ -24,7 +24,7 @@ def command(
     """
     from dataclasses import replace
 
-    from boxwise.files import refuse_overwrite
+    from boxwise._support.files import refuse_overwrite
     from boxwise.models import load
     from boxwise.report.page import check_path, write_report
     from boxwise.report.wording import fitted_warning, verdict

@@ -1,13 +1,13 @@
 """boxwise warmup"""
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.cli.text import printable
-from boxwise.errors import BoxwiseError
 
 
 def command() -> None:
     """Compile the kernels now, such as while building a container, so that no first call has to."""
+    from boxwise._jit.kernel_cache import cache_folders
     from boxwise.demo.warming import warm_up
-    from boxwise.kernel_cache import cache_folders
 
     warm_up()
     filled = [folder for folder in cache_folders() if any(folder.glob("boxwise.*"))]

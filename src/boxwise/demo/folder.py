@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from boxwise.errors import BoxwiseError
-from boxwise.files import staged
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import staged
 
 # The digests of every file that the demo has written here. A file that was edited since is the user's.
 _RECORD = ".boxwise-demo.json"

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from boxwise._support.progress import remark
 from boxwise.demo.scenes import draw_scenes
 from boxwise.formats import write_detections, write_truth
 from boxwise.joint.model import JointDetector
 from boxwise.joint.pictures import links, save_pictures
 from boxwise.metrics import evaluate
-from boxwise.progress import remark
 from boxwise.report import write_report
 
 _FIT_SCENES, _TEST_SCENES = 450, 200

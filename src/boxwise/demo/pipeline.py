@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from boxwise.comparison import Row, compare
+from boxwise._support.progress import remark
+from boxwise.baselines.comparison import Row, compare
 from boxwise.demo.scenes import draw_scenes
 from boxwise.formats import write_detections, write_truth
 from boxwise.layout.learned.model import Layout
 from boxwise.layout.summary import Summary
-from boxwise.progress import remark
 from boxwise.report import write_report
 from boxwise.scan.templates import train_templates
 

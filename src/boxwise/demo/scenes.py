@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from boxwise.detections import Catalog, Truth, offsets_of
+from boxwise.data.detections import Catalog, Truth, offsets_of
 
 WIDTH, HEIGHT = 192, 144
 CLASSES = ("zero", "one", "three", "four", "seven", "eight")

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
+from boxwise._support.progress import remark
 from boxwise.adapters.onnx.pixels import YoloInput
-from boxwise.baselines import Squash
+from boxwise.baselines.hand_made import Squash
 from boxwise.demo.scenes import Scenes, draw_scenes
 from boxwise.formats.coco_scan import scan_results
 from boxwise.formats.images import open_image
-from boxwise.progress import remark
 from boxwise.scan.templates import train_templates
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import BoxSet, Detections, Truth
-from boxwise.errors import BoxwiseError, warn
-from boxwise.files import AnyPath, refuse_overwrite
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.files import AnyPath, refuse_overwrite
+from boxwise._support.progress import remark
+from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.formats import converting
 from boxwise.formats.converting import check_output as check_output
 from boxwise.formats.preparing import Options as Options
@@ -21,7 +22,6 @@ from boxwise.formats.reference import files_of
 from boxwise.formats.reference import find_images as find_images
 from boxwise.pairing import Plan, plan
 from boxwise.pairing.images import OtherImages
-from boxwise.progress import remark
 
 
 def _read(source: Any, hints: Hints) -> BoxSet:

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from boxwise.detections import BoxSet, Catalog
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.coco_output import write as write
 from boxwise.formats.extras import as_derived
 from boxwise.formats.reading import LARGEST_ID, Hints, as_text, assemble, catalog_of_ids, read_bytes

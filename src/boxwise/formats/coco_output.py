@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from boxwise.detections import BoxSet, Detections, Truth
+from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.formats.extras import current_extras, short_decimals
 from boxwise.pairing.conventions import from_corners, in_pixels
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwise.compiling import inlined, kernel
-from boxwise.threads import in_threads
+from boxwise._jit.compiling import inlined, kernel
+from boxwise._support.threads import in_threads
 
 _CHUNK_BYTES = 1 << 20
 _SHORTEST_ROW = len('{"image_id":1,"category_id":1,"bbox":[1,1,1,1],"score":1}')

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import BoxSet, Truth
-from boxwise.errors import BoxwiseError, warn
-from boxwise.files import AnyPath, staged
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.files import AnyPath, staged
+from boxwise.data.detections import BoxSet, Truth
 from boxwise.formats.images import image_sizes
 from boxwise.formats.reading import collector_paused
 from boxwise.formats.recognise import output_format

@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from boxwise.detections import BoxSet, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import BoxSet, Truth
 from boxwise.formats.columns import find_box, find_roles
 from boxwise.formats.frames import empty_images, from_frame, to_frame
 from boxwise.formats.reading import Hints, as_text, read_bytes

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import BoxSet
+from boxwise.data.detections import BoxSet
 from boxwise.pairing.conventions import LARGEST_SHARE
 
 # Each measure of a box: what its column is called, and how it follows from x1, y1, x2 and y2.

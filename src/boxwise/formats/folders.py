@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from boxwise.detections import BoxSet
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import BoxSet
 from boxwise.pairing.names import path_parts, without_suffix
 
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"|?*]|^\.')

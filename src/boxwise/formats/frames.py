@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from boxwise.detections import BoxSet, Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.formats.columns import find_box, find_roles, plain
 from boxwise.formats.extras import as_derived, current_extras
 from boxwise.formats.reading import Hints, assemble, catalog_of_ids

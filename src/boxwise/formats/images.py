@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
 from boxwise.pairing.names import IMAGE_SUFFIXES
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from boxwise.detections import BoxSet
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import BoxSet
 from boxwise.formats.delimited import all_rows
 from boxwise.formats.frames import from_frame, from_records
 from boxwise.formats.reading import Hints, as_text, read_bytes

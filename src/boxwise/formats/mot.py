@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
 from boxwise.formats.extras import short_decimals, track_ids
 from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.reading import Hints, assemble, catalog_of_ids, read_lines

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from boxwise.detections import BoxSet, Catalog
+from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.frames import from_frame, to_frame
 from boxwise.formats.images import files_under
 from boxwise.formats.reading import LARGEST_ID, Hints

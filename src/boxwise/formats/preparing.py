@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import Catalog
-from boxwise.errors import BoxwiseError, warn
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import Catalog
 from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.reference import Reference, read_reference
 from boxwise.pairing.coco_classes import KNOWN_LISTS

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import BoxSet, Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.pairing.conventions import are_shares
 from boxwise.pairing.names import plain_class, positions_in, some
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 from boxwise.formats.images import files_under
 
 VOC_RESULTS_PREFIX = re.compile(r"^(comp\d_([0-9a-f-]{36}_)?)?det_[A-Za-z0-9]+_")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwise.detections import Catalog
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import Catalog
 from boxwise.formats.images import image_sizes, list_images
 from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.recognise import recognise

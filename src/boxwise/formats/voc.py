@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from boxwise.detections import BoxSet, Catalog, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import BoxSet, Catalog, Truth
 from boxwise.formats.extras import short_decimals
 from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.images import files_under, image_size

@@ -7,8 +7,8 @@ from urllib.parse import quote, unquote
 import numpy as np
 import polars as pl
 
-from boxwise.detections import BoxSet, Catalog, Detections
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import BoxSet, Catalog, Detections
 from boxwise.formats.folders import write_text
 from boxwise.formats.reading import Hints, assemble
 from boxwise.formats.recognise import VOC_RESULTS_PREFIX, box_files

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from boxwise.detections import offsets_of
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import offsets_of
 from boxwise.formats.extras import short_decimals
 from boxwise.formats.reading import as_text, read_bytes
 

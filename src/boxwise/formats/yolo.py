@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
 from boxwise.formats.extras import track_ids
 from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.images import files_under, image_sizes

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from boxwise.detections import MAX_CLASSES, BoxSet, Catalog
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog
 from boxwise.formats import yolo
 from boxwise.formats.folders import write_text
 from boxwise.formats.images import files_under, image_sizes

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.errors import BoxwiseError
-from boxwise.threads import in_threads
+from boxwise._jit.compiling import kernel
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.threads import in_threads
 
 # The histograms of one tile stay in the processor's cache while every other histogram passes them.
 _TILE = 128

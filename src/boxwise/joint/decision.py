@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from boxwise.compiling import kernel
-from boxwise.errors import BoxwiseError
-from boxwise.geometry import box_at, iou
+from boxwise._jit.compiling import kernel
+from boxwise._support.errors import BoxwiseError
 from boxwise.joint.regions import Regions
+from boxwise.ops.geometry import box_at, iou
 
 BOX, PRESENCE = 0, 1
 # The inputs are a constant, whether there is a candidate, its score, and the two margins of the separate SVMs.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.joint.decision import BOX, PRESENCE
 from boxwise.joint.held_out import image_ap, presence_in
 from boxwise.layout.classes import ClassMap

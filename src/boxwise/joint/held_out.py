@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.archive import Archive
-from boxwise.detections import Detections, Truth
+from boxwise._support.archive import Archive
+from boxwise.data.detections import Detections, Truth
 from boxwise.joint.decision import BOX, PRESENCE
 from boxwise.joint.inputs import shares_of, usable_objects
 from boxwise.joint.regions import Regions, best_rows, labels_among

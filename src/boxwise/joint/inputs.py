@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import BoxSet, Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError, warn
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.formats import find_images, read_detections, read_pair, read_truth
 from boxwise.formats.images import image_sizes
 from boxwise.formats.reference import files_of

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.errors import BoxwiseError
+from boxwise._jit.compiling import kernel
+from boxwise._support.errors import BoxwiseError
 
 
 @dataclass(frozen=True)

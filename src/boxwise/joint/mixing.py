@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 import yaml
 
-from boxwise.detections import Catalog
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import Catalog
 from boxwise.pairing.names import match_class_names, some
 
 WEIGHTINGS = ("separate", "uniform", "cooccurrence", "correlation", "learned")

@@ -14,7 +14,7 @@ from scipy import linalg, optimize
 from sklearn import config_context
 from sklearn.svm import SVC
 
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, warn
 from boxwise.joint.kernels import Kernels, WholeKernels
 
 _MAX_STEPS = 100
@@ -71,10 +71,10 @@ def learn_kernel_weights(kernels: Sequence[Any], labels: Any, cost: Any = 1.0, g
     positive = np.asarray(labels) == kinds[1]
     if costs.shape not in ((), positive.shape) or not np.all((costs > 0) & (costs < np.inf)) or not gap > 0:
         raise BoxwiseError("Give a gap above 0, and one finite cost above 0, or one for each row.")
-    return Problem(whole, positive, np.broadcast_to(costs, positive.shape), gap).learn()
+    return KernelLearner(whole, positive, np.broadcast_to(costs, positive.shape), gap).learn()
 
 
-class Problem:
+class KernelLearner:
     """One two-class problem. A row whose cost is 0 takes no part, and so is held out.
 
     With only one label to learn from, the machine has no support vectors and answers 0.

@@ -10,10 +10,11 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from boxwise.archive import Archive, write_archive
-from boxwise.detections import Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError, import_extra, warn
-from boxwise.files import AnyPath
+from boxwise._support.archive import Archive, write_archive
+from boxwise._support.errors import BoxwiseError, import_extra, warn
+from boxwise._support.files import AnyPath
+from boxwise._support.progress import remark
+from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.joint.codebook import AXES, Codebook
 from boxwise.joint.decision import BOX, PRESENCE, ScoreScale
 from boxwise.joint.findings import Findings
@@ -22,13 +23,12 @@ from boxwise.joint.inputs import MAX_CLASSES, candidates_for, labelled_images, l
 from boxwise.joint.mixing import WEIGHTINGS, fixed_weights, given_weights, read_weights, whole_image_name
 from boxwise.joint.references import BATCH, References, build_kernels, kernel_budget, reference_count
 from boxwise.joint.regions import Regions, best_rows, labels_among, learn_windows, search_windows
-from boxwise.joint.scorer import Scorer, calibrate_all, probabilities_under
+from boxwise.joint.scorer import Calibrator, calibrate_all, probabilities_under
 from boxwise.joint.sift import DESCRIPTOR_LENGTH
 from boxwise.joint.training import FOLDS, Classifiers, Examples, train_classifiers
 from boxwise.joint.windows import weight_count
 from boxwise.joint.words import Bag, WordReader
 from boxwise.layout.summary import fingerprints
-from boxwise.progress import remark
 
 
 @dataclass(frozen=True)
@@ -302,7 +302,7 @@ class JointDetector:
         model._fingerprints = archive.array("fitted_images", np.int64, None)
         model._baseline = HeldOut.from_archive(archive, "", classes)
         names = dict.fromkeys(("separate", *header.weightings))
-        model._scorers = {name: Scorer.from_archive(archive, name, classes, counts.shape[1]) for name in names}
+        model._scorers = {name: Calibrator.from_archive(archive, name, classes, counts.shape[1]) for name in names}
         if model.weighting == "given":
             inputs = (whole_image_name(model.catalog), *model.classes)
             rows = (dict(zip(inputs, row, strict=True)) for row in model.weight_matrix)

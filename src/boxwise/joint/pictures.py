@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from boxwise.files import AnyPath, staged
+from boxwise._support.files import AnyPath, staged
 from boxwise.joint.mixing import whole_image_name
 
 if TYPE_CHECKING:

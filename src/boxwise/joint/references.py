@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwise.archive import MAX_UNPACKED_BYTES
-from boxwise.errors import BoxwiseError
+from boxwise._support.archive import MAX_UNPACKED_BYTES
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.progress import progress, remark
 from boxwise.joint.chi2 import chi2_distances, kernel_of
 from boxwise.joint.kernels import Kernels, NystromKernels, WholeKernels
 from boxwise.joint.regions import region_counts
 from boxwise.joint.training import Classifiers
 from boxwise.joint.words import Bag
-from boxwise.progress import progress, remark
 
 # New images are handled so many at a time, which bounds the memory.
 BATCH = 1024

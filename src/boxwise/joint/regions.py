@@ -6,12 +6,12 @@ from itertools import product
 
 import numpy as np
 
-from boxwise.detections import BoxSet, Detections, Truth
+from boxwise._support.progress import progress
+from boxwise._support.threads import in_threads
+from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.joint.inputs import shares_of, usable_objects
 from boxwise.joint.windows import best_window, train_windows, window_box
 from boxwise.joint.words import Bag, count_words
-from boxwise.progress import progress
-from boxwise.threads import in_threads
 
 
 @dataclass(frozen=True)

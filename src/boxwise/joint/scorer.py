@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwise.archive import Archive
+from boxwise._support.archive import Archive
 from boxwise.joint.decision import BOX, SEPARATE_INPUTS, Evidence, joint_input_count
 from boxwise.joint.held_out import Answers, HeldOut
 from boxwise.joint.regions import Regions
@@ -12,7 +12,7 @@ from boxwise.joint.training import FOLDS, Classifiers
 
 
 @dataclass(frozen=True)
-class Scorer:
+class Calibrator:
     """`heeded` is (classes, classes): whose boxes a class weighs as rivals. `factors` is (classes, 2, inputs)."""
 
     classifiers: Classifiers
@@ -23,7 +23,7 @@ class Scorer:
     @classmethod
     def calibrate(
         cls, classifiers: Classifiers, heeded: np.ndarray, evidence: Evidence, answers: Answers, folds: np.ndarray
-    ) -> tuple["Scorer", np.ndarray]:
+    ) -> tuple["Calibrator", np.ndarray]:
         """Fit the last step to held-out margins. Also returns probabilities for which that step was held out too."""
         evidence = replace(evidence, heeded=heeded)
         chances = np.empty(answers.right.shape)
@@ -41,7 +41,7 @@ class Scorer:
         return {f"{name}/{key}": array for key, array in arrays.items()}
 
     @classmethod
-    def from_archive(cls, archive: Archive, name: str, classes: int, references: int) -> "Scorer":
+    def from_archive(cls, archive: Archive, name: str, classes: int, references: int) -> "Calibrator":
         def array(key: str, *shape: int, dtype: type = np.float64) -> np.ndarray:
             return archive.array(f"{name}/{key}", dtype, *shape)
 
@@ -58,7 +58,7 @@ class Scorer:
 
 
 def probabilities_under(
-    scorers: dict[str, Scorer], regions: Regions, scores: np.ndarray, margins: np.ndarray
+    scorers: dict[str, Calibrator], regions: Regions, scores: np.ndarray, margins: np.ndarray
 ) -> list[np.ndarray]:
     """Return each weighting's probabilities from its margins. Separate training comes first, and informs the rest."""
     separate, *others = scorers.values()
@@ -76,7 +76,7 @@ def calibrate_all(
     margins: np.ndarray,
     answers: Answers,
     folds: np.ndarray,
-) -> dict[str, Scorer]:
+) -> dict[str, Calibrator]:
     """Fit what `probabilities_under` applies, to each weighting's held-out margins."""
     alone, scorers = Evidence(regions, scores, margins[0]), {}
     for (name, classifiers), own in zip(trained.items(), margins, strict=True):
@@ -84,9 +84,11 @@ def calibrate_all(
         allowed = (classifiers.weights[:, 1:] > 0) | (name == "learned")
         heeded = allowed & ~np.eye(len(allowed), dtype=bool) & rivals
         if name == "separate":
-            scorers[name], chances = Scorer.calibrate(classifiers, heeded, alone, answers, folds)
+            scorers[name], chances = Calibrator.calibrate(classifiers, heeded, alone, answers, folds)
         else:
-            scorers[name] = Scorer.calibrate(classifiers, heeded, _with_joint(alone, chances, own), answers, folds)[0]
+            scorers[name] = Calibrator.calibrate(classifiers, heeded, _with_joint(alone, chances, own), answers, folds)[
+                0
+            ]
     return scorers
 
 

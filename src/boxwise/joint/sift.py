@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from boxwise.compiling import inlined, kernel
-from boxwise.errors import import_extra
+from boxwise._jit.compiling import inlined, kernel
+from boxwise._support.errors import import_extra
 
 CELL = 4
 CELLS = 4

@@ -5,10 +5,10 @@ from threading import Semaphore
 
 import numpy as np
 
+from boxwise._support.progress import progress
+from boxwise._support.threads import in_threads
 from boxwise.joint.decision import BOX, PRESENCE
 from boxwise.joint.kernels import Kernels
-from boxwise.progress import progress
-from boxwise.threads import in_threads
 
 FOLDS = 3
 # Closing the duality gap further changes neither the ranking nor the graph.
@@ -57,7 +57,7 @@ def train_classifiers(
 ) -> list[Classifiers]:
     """Return classifiers for these weights, or for learned ones: a set without each fold, then one of all rows."""
     # Applying a model needs no scikit-learn, which takes a second to import.
-    from boxwise.joint.mkl import Machine, Problem
+    from boxwise.joint.mkl import KernelLearner, Machine
 
     kernels, (rows, classes, _) = examples.kernels, examples.answers.shape
     sets = [Classifiers.blank(classes, references) for _ in range(FOLDS + 1)]
@@ -66,9 +66,11 @@ def train_classifiers(
     def solve(
         label: int, used: np.ndarray, start: np.ndarray | None, guesses: list[np.ndarray | None]
     ) -> list[Machine]:
-        def problem(answer: int, cost: float) -> Problem:
+        def problem(answer: int, cost: float) -> KernelLearner:
             answers = examples.answers[:, label, answer]
-            return Problem(kernels, answers, _costs(answers, examples.counted[:, label, answer] & used, cost), GAP)
+            return KernelLearner(
+                kernels, answers, _costs(answers, examples.counted[:, label, answer] & used, cost), GAP
+            )
 
         with room:
             if weights is not None:

@@ -9,10 +9,10 @@ from itertools import product
 
 import numpy as np
 
-from boxwise.compiling import inlined, kernel
-from boxwise.geometry import box_at, iou
+from boxwise._jit.compiling import inlined, kernel
 from boxwise.joint.sift import PLACES
 from boxwise.joint.words import Bag
+from boxwise.ops.geometry import box_at, iou
 
 GRID = 32
 _SIDES = (2, 4, 6, 8, 10, 14, 18, 22, 26, 32)

@@ -9,14 +9,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.errors import BoxwiseError, warn
-from boxwise.files import AnyPath, staged
+from boxwise._jit.compiling import kernel
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.files import AnyPath, staged
+from boxwise._support.progress import progress
+from boxwise._support.threads import in_threads
 from boxwise.formats.images import open_image
 from boxwise.joint.codebook import AXES, Codebook
 from boxwise.joint.sift import DESCRIPTOR_LENGTH, PLACES, describe, keypoint_places
-from boxwise.progress import progress
-from boxwise.threads import in_threads
 
 Result = TypeVar("Result")
 

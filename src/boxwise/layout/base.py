@@ -8,12 +8,15 @@ from typing import Any, ClassVar, Self
 import msgspec
 import numpy as np
 
-from boxwise.archive import Archive, write_archive
-from boxwise.arrays import Kept
-from boxwise.baselines import Squash, Tuner, assign_folds
-from boxwise.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError, warn
-from boxwise.files import AnyPath
+from boxwise._support.archive import Archive, write_archive
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.files import AnyPath
+from boxwise._support.progress import progress, remark
+from boxwise._support.threads import image_spans, in_threads
+from boxwise.baselines.hand_made import Squash
+from boxwise.baselines.tuner import Tuner, assign_folds
+from boxwise.data.arrays import Kept
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, Truth
 from boxwise.layout.batch import Batch, one_image
 from boxwise.layout.calibration import Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
@@ -25,8 +28,6 @@ from boxwise.layout.summary import Summary, check_likeness, fingerprints, summar
 from boxwise.metrics.matching import match
 from boxwise.pairing import pair
 from boxwise.pairing.conventions import in_pixels
-from boxwise.progress import progress, remark
-from boxwise.threads import image_spans, in_threads
 
 # More than this adds time and memory, and no accuracy.
 MAX_FIT_BOXES = 5_000_000

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.arrays import as_array, checked, offsets_for
-from boxwise.detections import MAX_COORDINATE, Detections
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.arrays import as_array, checked, offsets_for
+from boxwise.data.detections import MAX_COORDINATE, Detections
 from boxwise.layout.classes import ClassMap
 
 

@@ -5,9 +5,9 @@ The map is piecewise linear in log-odds, and held as `knots`: a row of gains ove
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.lanes import WIDTH, exp, load, padded, store
-from boxwise.spatial import best_first
+from boxwise._jit.compiling import kernel
+from boxwise._jit.lanes import WIDTH, exp, load, padded, store
+from boxwise.ops.spatial import best_first
 
 # Rows, boxes, scores, and the best score that the limit cut off.
 Finished = tuple[np.ndarray, np.ndarray, np.ndarray, float]

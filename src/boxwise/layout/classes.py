@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from boxwise.arrays import INT64, plain
-from boxwise.compiling import inlined, kernel
-from boxwise.detections import Catalog
-from boxwise.errors import BoxwiseError
+from boxwise._jit.compiling import inlined, kernel
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.arrays import INT64, plain
+from boxwise.data.detections import Catalog
 from boxwise.pairing.names import match_class_names, positions_in, some
 
 

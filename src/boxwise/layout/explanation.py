@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.geometry import box_at, iou
+from boxwise._jit.compiling import kernel
 from boxwise.layout.batch import Batch
 from boxwise.layout.calibration import calibrated
 from boxwise.layout.relations import RELATIONS
+from boxwise.ops.geometry import box_at, iou
 
 Fate = Literal["kept", "suppressed", "excluded", "over quota", "below threshold", "past limit"]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.archive import Archive
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.archive import Archive
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.matching import Matches
 from boxwise.pairing.names import some
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.archive import Archive
-from boxwise.compiling import inlined
-from boxwise.geometry import Box
-from boxwise.lanes import Lanes, where
+from boxwise._jit.compiling import inlined
+from boxwise._jit.lanes import Lanes, where
+from boxwise._support.archive import Archive
+from boxwise.ops.geometry import Box
 
 # The seven relations of Desai, Ramanan and Fowlkes. The four places are also near.
 RELATIONS = ("far", "near", "above", "on top", "below", "next to", "overlap")

@@ -5,13 +5,13 @@ from itertools import permutations
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.errors import BoxwiseError
-from boxwise.geometry import box_at, inside, iou
-from boxwise.lanes import WIDTH
+from boxwise._jit.compiling import kernel
+from boxwise._jit.lanes import WIDTH
+from boxwise._support.errors import BoxwiseError
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.relations import INSIDE_SHARE, OVERLAP_IOU
-from boxwise.spatial import FAR_AWAY, build_index, find_leaves
+from boxwise.ops.geometry import box_at, inside, iou
+from boxwise.ops.spatial import FAR_AWAY, build_index, find_leaves
 
 ClassKey = str | int
 

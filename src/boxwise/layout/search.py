@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import inlined, step
-from boxwise.geometry import inside, iou
-from boxwise.lanes import WIDTH, Lanes, bits, gather, lane, load, lowest_bit, multiply_add, splat, store, where
+from boxwise._jit.compiling import inlined, step
+from boxwise._jit.lanes import WIDTH, Lanes, bits, gather, lane, load, lowest_bit, multiply_add, splat, store, where
 from boxwise.layout.classes import last_at_most
 from boxwise.layout.relations import (
     FAR,
@@ -24,7 +23,8 @@ from boxwise.layout.relations import (
     relation_bits,
     shared_terms,
 )
-from boxwise.spatial import (
+from boxwise.ops.geometry import inside, iou
+from boxwise.ops.spatial import (
     FAR_AWAY,
     GROUP,
     Index,

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.baselines import HandMade, Tuner
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise.baselines.hand_made import HandMade
+from boxwise.baselines.tuner import Tuner
+from boxwise.data.detections import Detections, Truth
 from boxwise.layout.classes import ClassMap
 from boxwise.metrics.ranking import Gain, gain_interval
 from boxwise.pairing.names import loose_stem, some

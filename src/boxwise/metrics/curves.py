@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth
+from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.matching import Matches, match
 from boxwise.metrics.ordering import best_first, grouped
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth
+from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.matching import IOU_THRESHOLDS, Matches, best_overlap, match
 
 # Below this IoU a box is no attempt at the object.

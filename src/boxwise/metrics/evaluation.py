@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.detections import Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError, warn
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.files import AnyPath
+from boxwise._support.threads import in_threads
+from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.metrics.matching import COCO_MAX_BOXES, IOU_THRESHOLDS, Matches, counted_objects, match
 from boxwise.metrics.ordering import best_first_in_images, best_first_overall, grouped
 from boxwise.metrics.ranking import RECALL_LEVELS, average_precisions, mean_over_classes
-from boxwise.threads import in_threads
 
 _WORTH_THREADS = 50_000
 

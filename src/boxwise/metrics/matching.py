@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.compiling import inlined, kernel
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError
-from boxwise.geometry import Box, inside, iou
+from boxwise._jit.compiling import inlined, kernel
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.threads import image_spans, in_threads
+from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.ordering import best_first_in_images
 from boxwise.metrics.truth_index import TruthIndex, enter_image, exact_box, index_truth, leave_image, next_touching
-from boxwise.threads import image_spans, in_threads
+from boxwise.ops.geometry import Box, inside, iou
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 ALL_THRESHOLDS = (1 << len(IOU_THRESHOLDS)) - 1

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.detections import Catalog, Detections, offsets_of
+from boxwise._jit.compiling import kernel
+from boxwise.data.detections import Catalog, Detections, offsets_of
 
 
 def descending_keys(scores: np.ndarray) -> np.ndarray:

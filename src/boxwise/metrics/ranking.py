@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._jit.compiling import kernel
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.threads import image_spans, in_threads
+from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.matching import ALL_THRESHOLDS, COCO_MAX_BOXES, IOU_THRESHOLDS, Matches, match
 from boxwise.metrics.ordering import best_first_overall, grouped
-from boxwise.threads import image_spans, in_threads
 
 # The recalls at which each protocol reads the precision. VOC 2012 takes the area under the whole curve.
 RECALL_LEVELS = {"coco": np.linspace(0, 1, 101), "voc07": np.arange(11) / 10, "voc12": np.empty(0)}

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import inlined
-from boxwise.detections import Truth
-from boxwise.geometry import Box
+from boxwise._jit.compiling import inlined
+from boxwise.data.detections import Truth
 from boxwise.metrics.ordering import descending_keys
+from boxwise.ops.geometry import Box
 
 # Up to this many objects of one class in an image, their order does not affect speed.
 _FEW = 32

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.boxes import refuse_misread_boxes
 from boxwise.pairing.classes import ClassRule, Votes, settle_classes
 from boxwise.pairing.conventions import in_pixels

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.conventions import BOX_FORMATS, from_corners, to_corners
 from boxwise.pairing.evidence import Sample, clearly_better, share
 

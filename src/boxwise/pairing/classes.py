@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.detections import Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES, KNOWN_LISTS
 from boxwise.pairing.conventions import OneClass, Positions
 from boxwise.pairing.evidence import clearly_better, share

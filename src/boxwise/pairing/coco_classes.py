@@ -1,6 +1,6 @@
 """COCO's 80 classes, which files number either 0 to 79, or 1 to 90 with gaps."""
 
-from boxwise.detections import Catalog
+from boxwise.data.detections import Catalog
 
 _NAMES = (
     "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,stop sign,parking meter,"

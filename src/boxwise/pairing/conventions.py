@@ -5,8 +5,8 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from boxwise.detections import BoxSet, Catalog
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import BoxSet, Catalog
 
 Boxes = TypeVar("Boxes", bound=BoxSet)
 

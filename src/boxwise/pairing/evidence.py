@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth, offsets_of
+from boxwise.data.detections import Detections, Truth, offsets_of
 
 _MOST_IMAGES = 200
 _MOST_BOXES_PER_IMAGE = 20

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwise.detections import Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.pairing.conventions import Mentioned
 from boxwise.pairing.evidence import CONVINCING, Sample, draw_sample, fit_other_images, share
 from boxwise.pairing.names import loose_stem, match_image_names, positions_in, some

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import offsets_of
+from boxwise.data.detections import offsets_of
 from boxwise.pairing.conventions import Boxes
 
 

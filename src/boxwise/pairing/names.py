@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 
 IMAGE_SUFFIXES = tuple(f".{kind}" for kind in "jpg jpeg png bmp tif tiff webp gif ppm pgm jp2 jfif mpo avif".split())  # noqa: SIM905
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boxwise._support.threads import in_threads
 from boxwise.metrics.error_kinds import Errors
 from boxwise.report.photos import as_data_url, open_photo, photo_files
 from boxwise.report.scenes import (
@@ -20,7 +21,6 @@ from boxwise.report.scenes import (
 )
 from boxwise.report.study import Side, Study
 from boxwise.report.wording import counted
-from boxwise.threads import in_threads
 
 _PICTURED_SUSPECTS, _LISTED_SUSPECTS = 12, 200
 # About twice the width at which each is shown, for dense screens.

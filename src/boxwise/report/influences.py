@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.detections import Catalog
-from boxwise.geometry import box_at, iou
-from boxwise.lanes import lane, splat
+from boxwise._jit.compiling import kernel
+from boxwise._jit.lanes import lane, splat
+from boxwise.data.detections import Catalog
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.relations import ABOVE, BELOW, FAR, NEAR, NEXT_TO, ON_TOP, OVERLAP, OVERLAP_IOU, RELATIONS, place
+from boxwise.ops.geometry import box_at, iou
 from boxwise.report.runs import ROW, Run, quietly
 
 # Here each pair of boxes has just one of the seven relations: NEAR means a corner, and ON_TOP excludes OVERLAP.

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath, staged
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath, staged
+from boxwise._support.progress import progress
+from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.curves import Curve
-from boxwise.progress import progress
 from boxwise.report import plots, wording
 from boxwise.report.gallery import make_gallery
 from boxwise.report.influences import SURE

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, warn
 from boxwise.formats import find_images
 from boxwise.formats.images import open_image
 from boxwise.pairing.images import usual_rule

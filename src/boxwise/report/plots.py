@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 from boxwise.joint.pictures import short_label
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.relations import FAR, OVERLAP

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boxwise.baselines import usual_limit
-from boxwise.detections import Catalog, Detections, Truth
-from boxwise.errors import BoxwiseError, BoxwiseWarning
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError, BoxwiseWarning
+from boxwise._support.files import AnyPath
+from boxwise.baselines.tuner import usual_limit
+from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.layout.base import LayoutModel
+from boxwise.ops.suppress import nms
 from boxwise.pairing import pair
-from boxwise.suppress import nms
 
 if TYPE_CHECKING:
     from boxwise.joint.model import JointDetector

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwise.detections import Truth
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import Truth
 from boxwise.formats import read_truth
 from boxwise.formats.recognise import recognise
 from boxwise.formats.yolo_set import DataSet

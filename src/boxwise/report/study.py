@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import Detections, Truth
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.rules import ClassKey

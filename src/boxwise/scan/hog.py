@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxwise.compiling import kernel
+from boxwise._jit.compiling import kernel
 
 CELL = 4
 # Over the full circle, so that dark on light differs from light on dark.

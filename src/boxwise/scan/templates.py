@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.detections import Catalog, Detections, Truth, offsets_of
-from boxwise.errors import BoxwiseError
-from boxwise.geometry import box_at, iou
+from boxwise._jit.compiling import kernel
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import Catalog, Detections, Truth, offsets_of
+from boxwise.ops.geometry import box_at, iou
 from boxwise.scan.windows import Scanner
 
 _POSITIVE_IOU, _NEGATIVE_IOU = 0.7, 0.4

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath, refuse_overwrite
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath, refuse_overwrite
+from boxwise.data.detections import Detections, Truth
 from boxwise.formats import check_output, read_detections, read_pair, write_detections
 from boxwise.formats.reading import failures_worded
 from boxwise.formats.recognise import recognise

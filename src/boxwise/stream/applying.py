@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from boxwise.detections import Detections, offsets_of
-from boxwise.files import staged
+from boxwise._support.files import staged
+from boxwise.data.detections import Detections, offsets_of
 from boxwise.formats import parquet, write_detections
 from boxwise.formats.delimited import spreadsheet_safe
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import to_frame
-from boxwise.stream.batches import Batch, Batches, scratch_folder
+from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, outline_of
 from boxwise.stream.running import runner_on
 from boxwise.stream.table import Table
@@ -60,7 +60,7 @@ def _scratch_beside(output: Path) -> AbstractContextManager[Path]:
     )
 
 
-def _apply(shared: tuple[Decoding, Any, dict[str, Any]], batch: Batch) -> Detections:
+def _apply(shared: tuple[Decoding, Any, dict[str, Any]], batch: Portion) -> Detections:
     decoding, model, options = shared
     return model.apply(batch.load(decoding), **options)
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from boxwise.detections import Detections, offsets_of
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import Detections, offsets_of
 from boxwise.formats.frames import from_frame
 from boxwise.pairing.conventions import in_pixels
 from boxwise.stream.outline import FIRST, LABEL, PLACE, STOP, Decoding, Outline
@@ -63,7 +63,7 @@ class InSpill:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Portion:
     """Some of the outline's images. `places` are their rising positions, and `listing` has them without boxes."""
 
     places: np.ndarray
@@ -98,9 +98,9 @@ class Batch:
         return in_pixels(found)
 
 
-def batch_of(outline: Outline, places: np.ndarray) -> Batch:
+def batch_of(outline: Outline, places: np.ndarray) -> Portion:
     """Return the images at these rising positions as one batch."""
-    return Batch(
+    return Portion(
         places,
         outline.listing.take_images(places),
         _in_table(outline.images.filter(pl.col(PLACE).is_in(places.tolist()))),
@@ -129,10 +129,10 @@ class Batches:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Portion]:
         for (first, stop), rows in zip(pairwise(self._cuts), self._rows, strict=True):
             places = np.arange(first, stop)
-            yield Batch(places, self._listing.take_images(places), rows)
+            yield Portion(places, self._listing.take_images(places), rows)
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from boxwise.detections import MAX_BOXES_PER_IMAGE, MAX_CLASSES, BoxSet, Detections, Truth
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_CLASSES, BoxSet, Detections, Truth
 from boxwise.formats import Options, read_detections, read_pair
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import from_frame

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from boxwise.progress import progress
+from boxwise._support.progress import progress
 
 Result = TypeVar("Result")
 
@@ -34,7 +34,7 @@ def runner_on(scheduler: str | None) -> Iterator[Runner]:
     if not scheduler:
         yield Runner()
         return
-    from boxwise.cluster import connected
+    from boxwise.stream.cluster import connected
 
     with connected(scheduler) as cluster:
         yield Runner(cluster.map)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth
-from boxwise.files import AnyPath
-from boxwise.progress import remark
+from boxwise._support.files import AnyPath
+from boxwise._support.progress import remark
+from boxwise.data.detections import Detections, Truth
 from boxwise.stream.batches import batch_of
 from boxwise.stream.outline import paired_outline
 from boxwise.stream.running import Runner

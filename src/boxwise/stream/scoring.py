@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from boxwise.detections import MAX_BOXES_PER_IMAGE, Detections, Truth, offsets_of
-from boxwise.files import AnyPath
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Detections, Truth, offsets_of
 from boxwise.metrics.evaluation import Evaluation, Outcomes, Scoring
 from boxwise.metrics.matching import Matches
 from boxwise.metrics.ordering import descending_keys, image_precedence
-from boxwise.stream.batches import Batch, Batches, scratch_folder
+from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, Pile, paired_outline
 from boxwise.stream.running import runner_on
 from boxwise.stream.table import Table
@@ -24,7 +24,7 @@ from boxwise.stream.table import Table
 class _Share(NamedTuple):
     """A batch with its truth, and its images' places when scores tie."""
 
-    batch: Batch
+    batch: Portion
     truth: Truth
     precedence: np.ndarray
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from boxwise.detections import offsets_of
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import offsets_of
 from boxwise.formats.columns import find_box, find_roles
 from boxwise.formats.frames import from_frame
 from boxwise.formats.parquet import parts_of

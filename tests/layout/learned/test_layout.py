@@ -11,7 +11,7 @@ from synthetic import made_up
 
 import boxwise
 from boxwise import BoxwiseError, BoxwiseWarning, Catalog, Layout
-from boxwise.baselines import HandMade
+from boxwise.baselines.hand_made import HandMade
 from boxwise.metrics.matching import match
 
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.onnx.pixels import DetrInput
 from boxwise.adapters.raw import Size
-from boxwise.errors import BoxwiseError
 
 Parsed = TypeVar("Parsed")
 

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.files import AnyPath
+from boxwise._support.progress import progress
+from boxwise._support.threads import in_threads, thread_count
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import ClassNames, catalog_of, names_by_id
 from boxwise.adapters.collecting import Images, collected, image_files
 from boxwise.adapters.onnx import description, layouts
-from boxwise.adapters.onnx.network import Network, Outputs
 from boxwise.adapters.onnx.pixels import DetrInput, YoloInput
+from boxwise.adapters.onnx.session import Outputs, Session
 from boxwise.adapters.raw import Frame, RawBoxes, Size
-from boxwise.detections import Detections
-from boxwise.errors import BoxwiseError, warn
-from boxwise.files import AnyPath
+from boxwise.data.detections import Detections
 from boxwise.formats.images import open_image
-from boxwise.progress import progress
-from boxwise.threads import in_threads, thread_count
 
 MAX_INPUT_SIDE = 16_384
 # An image to a core beats all cores on one image, but each image in flight holds the network's activations.
@@ -53,9 +53,9 @@ class Detector:
             known = ", ".join(layouts.YOLO_LAYOUTS + layouts.DETR_LAYOUTS)
             raise BoxwiseError(f"There is no layout {layout}. Give one of {known}.")
         self.path = Path(path)
-        self._network = network = Network(self.path, threads or thread_count())
-        told = description.from_metadata(self.path, network.metadata)
-        is_detr = layouts.is_detr(network.output_names)
+        self._session = session = Session(self.path, threads or thread_count())
+        told = description.from_metadata(self.path, session.metadata)
+        is_detr = layouts.is_detr(session.output_names)
         if is_detr:
             beside = description.from_configs(self.path)
             told = replace(beside, names=told.names or beside.names, size=told.size)
@@ -78,11 +78,11 @@ class Detector:
 
     def _canvas(self, asked: Size | int | None, told: description.Description) -> Size | None:
         asked = (asked, asked) if isinstance(asked, int) else asked and (asked[0], asked[1])
-        if asked and (fixed := self._network.size) not in (None, asked):
+        if asked and (fixed := self._session.size) not in (None, asked):
             raise BoxwiseError(
                 f"{self.path} was exported for the width and height {fixed} alone. Leave out --input-size."
             )
-        canvas = self._network.size or asked or told.size
+        canvas = self._session.size or asked or told.size
         if canvas and not 0 < min(canvas) <= max(canvas) <= MAX_INPUT_SIDE:
             raise BoxwiseError(f"The input size of {self.path} is {canvas}. Give sides from 1 to {MAX_INPUT_SIDE:,}.")
         return canvas
@@ -94,10 +94,10 @@ class Detector:
                 "Run boxwise detect with that size, as in --input-size 640."
             )
         # Every YOLO's coarsest stride divides 64.
-        stride = 0 if self._network.size else told.stride if told.stride > 0 else 64
+        stride = 0 if self._session.size else told.stride if told.stride > 0 else 64
         if stride:
             canvas = (canvas[0] + -canvas[0] % stride, canvas[1] + -canvas[1] % stride)
-        prepare = YoloInput(canvas, stride, grey=self._network.channels == 1)
+        prepare = YoloInput(canvas, stride, grey=self._session.channels == 1)
         outputs = self._on_blank(canvas)
         with self._naming_the_file():
             return layouts.yolo_layout(outputs, told, prepare, asked)
@@ -108,11 +108,11 @@ class Detector:
             return layouts.detr_layout(outputs, told, canvas, asked)
 
     def _on_blank(self, size: Size) -> Outputs:
-        return self._network.run([np.full((self._network.channels, size[1], size[0]), 0.45, np.float32)])[0]
+        return self._session.run([np.full((self._session.channels, size[1], size[0]), 0.45, np.float32)])[0]
 
     def _run(self, images: Sequence[np.ndarray]) -> list[RawBoxes]:
         inputs, frames = zip(*map(self._layout.prepare, images), strict=True)
-        outputs = self._network.run(list(inputs))
+        outputs = self._session.run(list(inputs))
         with self._naming_the_file():
             return [self._decoded(output, frame) for output, frame in zip(outputs, frames, strict=True)]
 
@@ -163,7 +163,7 @@ def detect(
     # ONNX Runtime counts the calling thread as one of its own.
     opened = Detector(detector, names=names, size=size, layout=layout, threads=thread_count() - at_once + 1)
     # Images of a free size differ in shape, and cannot share a batch.
-    batch = opened._network.batch if opened._network.size else 1
+    batch = opened._session.batch if opened._session.size else 1
     turn = Semaphore(at_once)
     classes = catalog_of(opened.names, opened._layout.classes)
     choose = None if model is None else Chooser(model, classes, **keeping)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.adapters import heads
 from boxwise.adapters.onnx.description import Description
-from boxwise.adapters.onnx.network import Outputs
 from boxwise.adapters.onnx.pixels import DetrInput, YoloInput
+from boxwise.adapters.onnx.session import Outputs
 from boxwise.adapters.raw import Frame, RawBoxes, Size, from_class_scores, from_labelled
-from boxwise.errors import BoxwiseError
 
 YOLO_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "ultralytics-rt-detr")
 DETR_LAYOUTS = ("detr", "deformable-detr", "rt-detr")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from boxwise._jit.compiling import kernel
 from boxwise.adapters.raw import Frame, Size, size_of
-from boxwise.compiling import kernel
 
 _PADDING_GREY = 114
 

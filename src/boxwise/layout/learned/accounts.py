@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boxwise.baselines import HandMade
+from boxwise.baselines.hand_made import HandMade
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account, Term, overlaps_with, relation_words, suppressor_of
 from boxwise.layout.learned.features import EVIDENCE, LOGIT, RIVAL_IOU

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import inlined, kernel, step
-from boxwise.lanes import WIDTH, load, splat, sqrt, store, total, where
+from boxwise._jit.compiling import inlined, kernel, step
+from boxwise._jit.lanes import WIDTH, load, splat, sqrt, store, total, where
 from boxwise.layout.learned.network import Network, add_product, forward
 
 _BATCH = 256

@@ -5,9 +5,21 @@ Eight candidates are described at once. Every table here has a column for each c
 
 import numpy as np
 
-from boxwise.compiling import inlined, step
-from boxwise.geometry import Box, area, intersection, iou
-from boxwise.lanes import WIDTH, Lanes, bits, highest, load, log, lowest_bit, multiply_add, splat, sqrt, store, where
+from boxwise._jit.compiling import inlined, step
+from boxwise._jit.lanes import (
+    WIDTH,
+    Lanes,
+    bits,
+    highest,
+    load,
+    log,
+    lowest_bit,
+    multiply_add,
+    splat,
+    sqrt,
+    store,
+    where,
+)
 from boxwise.layout.learned import features as named
 from boxwise.layout.learned.votes import (
     OTHER_CLASS_VOTE,
@@ -18,7 +30,8 @@ from boxwise.layout.learned.votes import (
     sides,
     store_vote,
 )
-from boxwise.spatial import (
+from boxwise.ops.geometry import Box, area, intersection, iou
+from boxwise.ops.spatial import (
     FAR_AWAY,
     GROUP,
     RANK,

@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from boxwise.archive import Archive
-from boxwise.arrays import INT64, plain, shaped
-from boxwise.baselines import HandMade, Tuner
-from boxwise.bundling import bundled
-from boxwise.detections import Detections, Truth
+from boxwise._jit.parcels import parcelled
+from boxwise._support.archive import Archive
+from boxwise.baselines.hand_made import HandMade
+from boxwise.baselines.tuner import Tuner
+from boxwise.data.arrays import INT64, plain, shaped
+from boxwise.data.detections import Detections, Truth
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.batch import Batch, sizes_for
 from boxwise.layout.calibration import Finished
@@ -46,9 +47,11 @@ class Layout(LayoutModel):
         self._in_one_call = None
         if isinstance(self.chosen, Weights):
             self.chosen = self.chosen._replace(table=self._search_table)
-            self._bundle = bundled(self.chosen)
+            self._parcel = parcelled(self.chosen)
             if not self.squash.slope and not self._enforcer.drops_boxes:
-                self._in_one_call = bundled((self._bundle, self._class_map.known_ids, self._knots, bool(rules.nested)))
+                self._in_one_call = parcelled(
+                    (self._parcel, self._class_map.known_ids, self._knots, bool(rules.nested))
+                )
 
     def _keep_one(
         self, boxes: Any, scores: Any, classes: Any, size: Any, features: Any, floors: np.ndarray, limit: int
@@ -73,7 +76,7 @@ class Layout(LayoutModel):
     def _gains(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         batch = self._squashed(batch)
         if isinstance(self.chosen, Weights):
-            return run(batch, self._bundle, limit, bool(self.rules.nested))
+            return run(batch, self._parcel, limit, bool(self.rules.nested))
         rows, boxes, scores = self.chosen.run(*batch[:4], limit)
         if self.chosen != self.summary.tuned_nms:
             plain_nms = self.summary.tuned_nms.run(*batch[:4], limit)

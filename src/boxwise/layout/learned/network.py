@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.archive import Archive
-from boxwise.compiling import inlined
-from boxwise.lanes import WIDTH, load, multiply_add, store
+from boxwise._jit.compiling import inlined
+from boxwise._jit.lanes import WIDTH, load, multiply_add, store
+from boxwise._support.archive import Archive
 
 BLOCK = 2 * WIDTH
 _NO_LIMIT = 1e30

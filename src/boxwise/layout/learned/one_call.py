@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from boxwise.arrays import first_bad_row
-from boxwise.bundling import Bundle
-from boxwise.compiling import kernel
+from boxwise._jit.compiling import kernel
+from boxwise._jit.parcels import Parcel
+from boxwise.data.arrays import first_bad_row
 from boxwise.layout.calibration import Finished, finish
 from boxwise.layout.classes import labels_of_ids
 from boxwise.layout.learned.pipeline import run_images
@@ -12,7 +12,7 @@ from boxwise.layout.learned.pipeline import run_images
 
 @kernel
 def keep_one(
-    model: Bundle,
+    model: Parcel,
     boxes: np.ndarray,
     scores: np.ndarray,
     ids: np.ndarray,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.bundling import Bundle, bundled
-from boxwise.compiling import inlined, kernel
-from boxwise.lanes import WIDTH, load, padded, store
+from boxwise._jit.compiling import inlined, kernel
+from boxwise._jit.lanes import WIDTH, load, padded, store
+from boxwise._jit.parcels import Parcel, parcelled
 from boxwise.layout import search as searching
 from boxwise.layout.batch import Batch
 from boxwise.layout.learned.evidence import candidates_of, describe, frame_of, log_odds
@@ -16,8 +16,8 @@ from boxwise.layout.learned.network import Network, forward, keep_in_range
 from boxwise.layout.learned.refine import EDGE_INPUTS, edge_inputs, refine
 from boxwise.layout.relations import SHARED_TERMS, PairTable
 from boxwise.layout.search import EVENT_COLUMNS, FINAL, GAIN, STATE_ROWS, SUMS, WEIGHTS, Search, greedy_search
-from boxwise.spatial import SCORE, Index, build_index
-from boxwise.suppress import survivors
+from boxwise.ops.spatial import SCORE, Index, build_index
+from boxwise.ops.suppress import survivors
 
 # The scorer weighs these terms of a box alone, then the sum of each shared relation. With the last two, NMS
 # and Soft-NMS are linear models, and so can be the prior.
@@ -86,11 +86,11 @@ def room_for(limit: int) -> int:
 
 
 def run(
-    batch: Batch, weights: Bundle, limit: int, sheltering: bool = False
+    batch: Batch, weights: Parcel, limit: int, sheltering: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the rows, refined boxes and gains of each image's candidates. Scores are probabilities.
 
-    `weights` is `bundled(Weights)`.
+    `weights` is `parcelled(Weights)`.
     """
     return run_images(*batch[:5], weights, room_for(limit), sheltering, *_NO_TRACE)[:3]
 
@@ -101,10 +101,10 @@ def run_traced(
     """As `run`, with a trace."""
     columns = int(np.minimum(np.diff(batch.offsets), room_for(limit)).sum())
     table = np.zeros((TRACED_EDGES + edges * 4 * EDGE_INPUTS, columns), np.float32)
-    bundle, event_count = bundled(weights), 16 * columns if events else 0
+    parcel, event_count = parcelled(weights), 16 * columns if events else 0
     while True:
         log = np.empty((event_count + events, EVENT_COLUMNS))
-        rows, boxes, gains, event_count = run_images(*batch[:5], bundle, room_for(limit), sheltering, table, log)
+        rows, boxes, gains, event_count = run_images(*batch[:5], parcel, room_for(limit), sheltering, table, log)
         if event_count < len(log) or not events:
             return rows, boxes, gains, Trace(table[:, : len(rows)], log[:event_count])
 
@@ -165,13 +165,13 @@ def run_images(
     labels: np.ndarray,
     offsets: np.ndarray,
     sizes: np.ndarray,
-    bundle: Bundle,
+    parcel: Parcel,
     room: int,
     sheltering: bool,
     trace: np.ndarray,
     events: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    weights, most = bundle.content, min(offsets[-1] - offsets[0], room * len(sizes))
+    weights, most = parcel.content, min(offsets[-1] - offsets[0], room * len(sizes))
     rows, refined = np.empty(most, np.int64), np.empty((most, 4), np.float32)
     gains = np.empty((1, most + WIDTH), np.float32)
     search = Search(_WEAKEST_ACTOR, True, _REACH, sheltering, False)

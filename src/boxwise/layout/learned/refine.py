@@ -5,13 +5,13 @@ One network serves all four edges, whose offsets are signed outwards and measure
 
 import numpy as np
 
-from boxwise.compiling import inlined, step
-from boxwise.geometry import area
-from boxwise.lanes import WIDTH, load, log, splat, store, where
+from boxwise._jit.compiling import inlined, step
+from boxwise._jit.lanes import WIDTH, load, log, splat, store, where
 from boxwise.layout.learned import features as named
 from boxwise.layout.learned.network import Network, forward, keep_in_range
 from boxwise.layout.learned.votes import MAIN_VOTE, OTHER_CLASS_VOTE, VOTE_ROWS, VOTES, sides
-from boxwise.spatial import Index, bound_leaves, boxes_from
+from boxwise.ops.geometry import area
+from boxwise.ops.spatial import Index, bound_leaves, boxes_from
 
 # The rows of an edge's inputs. The first sixteen are also the terms that the network mixes into a move: the
 # edge's votes, a constant, one pixel, the way to a near border, and some votes on the other edges.

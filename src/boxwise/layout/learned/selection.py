@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwise.baselines import HandMade, Tuner, join_folds
-from boxwise.detections import Detections
+from boxwise._support.progress import progress
+from boxwise._support.threads import in_threads
+from boxwise.baselines.hand_made import HandMade
+from boxwise.baselines.tuner import Tuner, join_folds
+from boxwise.data.detections import Detections
 from boxwise.layout.learned.descent import Shrinkage
 from boxwise.layout.learned.pipeline import Weights
 from boxwise.layout.learned.training import Trainer
 from boxwise.layout.relations import RELATIONS
-from boxwise.progress import progress
-from boxwise.threads import in_threads
 
 # In each pair, the first keeps the classes much alike, which suits a network detector. The second lets
 # them differ, as they do when each has a detector of its own, or its own habits of labelling.

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.baselines import HandMade, best_boxes
-from boxwise.bundling import bundled
-from boxwise.detections import Detections, Truth
+from boxwise._jit.parcels import parcelled
+from boxwise._support.threads import in_threads
+from boxwise.baselines.hand_made import HandMade
+from boxwise.baselines.tuner import best_boxes
+from boxwise.data.detections import Detections, Truth
 from boxwise.layout.batch import Batch
 from boxwise.layout.learned.descent import Descent, Samples, Shrinkage
 from boxwise.layout.learned.features import EVIDENCE_ROWS, PROBABILITY
@@ -18,7 +20,6 @@ from boxwise.layout.learned.refine import EDGE_INPUTS, EDGE_TERMS
 from boxwise.layout.learned.variation import Chunk, varied
 from boxwise.layout.relations import OTHER_CLASS_TERMS, SAME_CLASS_TERMS, PairTable
 from boxwise.metrics.matching import IOU_THRESHOLDS, best_overlap, match
-from boxwise.threads import in_threads
 
 # Looser pruning leaves more duplicates to weigh, and was no more accurate.
 _PRUNE_IOU = 0.65
@@ -171,7 +172,7 @@ class Trainer:
 
     def output(self, found: Detections, weights: Weights) -> Detections:
         """Return each image's best boxes under `weights`, with gains as scores."""
-        rows, boxes, gains = run(Batch.of(found), bundled(weights), self._limit)
+        rows, boxes, gains = run(Batch.of(found), parcelled(weights), self._limit)
         return best_boxes(found.take(rows, boxes=boxes, scores=gains), self._limit)
 
 

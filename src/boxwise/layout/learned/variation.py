@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwise.baselines import HandMade
-from boxwise.detections import Detections, Truth
+from boxwise.baselines.hand_made import HandMade
+from boxwise.data.detections import Detections, Truth
 
 # A trace of this many boxes takes some tens of megabytes.
 _BOXES_PER_CHUNK = 50_000

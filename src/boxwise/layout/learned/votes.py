@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from boxwise.compiling import inlined
-from boxwise.geometry import Box
-from boxwise.lanes import WIDTH, Lanes, load, log, multiply_add, splat, store, where
+from boxwise._jit.compiling import inlined
+from boxwise._jit.lanes import WIDTH, Lanes, load, log, multiply_add, splat, store, where
 from boxwise.layout.learned.features import BANDS, COUNT, MASS, SPREAD
+from boxwise.ops.geometry import Box
 
 # For each edge: a vote from each band, from the better boxes, from the near and sure ones, from the near
 # ones alike, from the candidates of other classes, and from boxes that nearly share the edge. Then its spread.

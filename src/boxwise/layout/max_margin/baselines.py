@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwise.baselines import HandMade
-from boxwise.detections import Detections, Truth
+from boxwise.baselines.hand_made import HandMade
+from boxwise.data.detections import Detections, Truth
 from boxwise.layout.calibration import calibrated, fit_calibration
 from boxwise.layout.classes import ClassMap
 from boxwise.metrics.matching import match

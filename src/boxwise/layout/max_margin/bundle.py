@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxwise.compiling import kernel
+from boxwise._jit.compiling import kernel
 
 # Planes that have carried no weight for this many solves make room for new ones.
 _PATIENCE = 30

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 
 
 @dataclass(frozen=True)

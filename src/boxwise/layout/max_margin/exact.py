@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.errors import BoxwiseError
+from boxwise._jit.compiling import kernel
+from boxwise._support.errors import BoxwiseError
 from boxwise.layout.max_margin.energy import Energy
 from boxwise.layout.max_margin.relaxations import Labelling
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import inlined, kernel, step
-from boxwise.errors import warn
-from boxwise.geometry import box_at
+from boxwise._jit.compiling import inlined, kernel, step
+from boxwise._support.errors import warn
 from boxwise.layout.max_margin.energy import Energy
 from boxwise.layout.max_margin.exact import max_marginals
 from boxwise.layout.max_margin.losses import window_numbers
 from boxwise.layout.relations import PairTable
 from boxwise.layout.search import ACTOR, EFFECT, EVENT_COLUMNS, FINAL, GAIN, TARGET, WEIGHTS, Search, greedy_search
-from boxwise.spatial import Index, build_index
+from boxwise.ops.geometry import box_at
+from boxwise.ops.spatial import Index, build_index
 
 RANKINGS = ("greedy", "max-marginal")
 _EVERY_BOX = 1 << 40

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from boxwise.detections import Detections, Truth
+from boxwise.data.detections import Detections, Truth
 from boxwise.layout.relations import OVERLAP_IOU
 from boxwise.metrics.matching import best_overlap, match
 

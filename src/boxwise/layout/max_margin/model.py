@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from boxwise.archive import Archive
-from boxwise.baselines import Tuner
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError, warn
+from boxwise._support.archive import Archive
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.progress import progress
+from boxwise.baselines.tuner import Tuner
+from boxwise.data.detections import Detections, Truth
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account
@@ -24,7 +25,6 @@ from boxwise.layout.max_margin.scorer import Scorer
 from boxwise.layout.relations import RELATIONS, PairTable
 from boxwise.layout.rules import ClassKey, Rules
 from boxwise.pairing.conventions import in_pixels
-from boxwise.progress import progress
 
 _LOWEST_C, _HIGHEST_C = 1e-6, 100
 

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import inlined, kernel, step
-from boxwise.detections import Detections
-from boxwise.geometry import box_at, iou
-from boxwise.lanes import lane, lowest_bit, splat
+from boxwise._jit.compiling import inlined, kernel, step
+from boxwise._jit.lanes import lane, lowest_bit, splat
+from boxwise.data.detections import Detections
 from boxwise.layout.max_margin.cutting_planes import Plane
 from boxwise.layout.max_margin.inference import NO_EVENTS, UNTIL_NO_GAIN, local_score, search_image
 from boxwise.layout.max_margin.weights import WeightSpace
 from boxwise.layout.relations import PairTable, place, relation_bits
 from boxwise.layout.search import Search
-from boxwise.spatial import build_index
+from boxwise.ops.geometry import box_at, iou
+from boxwise.ops.spatial import build_index
 
 
 class Examples(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import inlined, kernel
+from boxwise._jit.compiling import inlined, kernel
 from boxwise.layout.max_margin.energy import Energy
 
 _SETTLED = 1e-7

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from boxwise.baselines import Squash
+from boxwise.baselines.hand_made import Squash
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account, Term, relation_words, suppressor_of
 from boxwise.layout.max_margin.features import BIAS, GIVEN, SCORE, given_features, local_features
 from boxwise.layout.max_margin.inference import UNTIL_NO_GAIN, Windows, local_scores
 from boxwise.layout.relations import PairTable
 from boxwise.layout.search import ACTOR, BITS, EFFECT, TARGET
-from boxwise.suppress import nms_images
+from boxwise.ops.suppress import nms_images
 
 # Loose enough that the learned overlap weights decide about most duplicates.
 PRUNING_IOU = 0.7

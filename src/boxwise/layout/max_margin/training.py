@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from boxwise.baselines import Tuner, join_folds
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.progress import progress
+from boxwise._support.threads import in_threads
+from boxwise.baselines.tuner import Tuner, join_folds
+from boxwise.data.detections import Detections, Truth
 from boxwise.layout.batch import Batch
 from boxwise.layout.max_margin.bundle import Bundle
 from boxwise.layout.max_margin.cutting_planes import Solution, minimise
@@ -15,9 +17,7 @@ from boxwise.layout.max_margin.losses import loss_changes, true_windows
 from boxwise.layout.max_margin.problem import Examples, LayoutProblem, count_relations
 from boxwise.layout.max_margin.scorer import Scorer, pruning_ious
 from boxwise.layout.max_margin.weights import WeightSpace
-from boxwise.progress import progress
-from boxwise.suppress import nms_images
-from boxwise.threads import in_threads
+from boxwise.ops.suppress import nms_images
 
 C_VALUES = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 # Past this, each value costs more than all before it, and is tried only if one of the last two was the best.

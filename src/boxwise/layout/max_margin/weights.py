@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxwise.detections import Detections
+from boxwise.data.detections import Detections
 from boxwise.layout.max_margin.features import BIAS, GIVEN, SCORE
 from boxwise.layout.relations import HALF, RELATIONS, ROW, PairTable
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import inlined, step
-from boxwise.geometry import Box, box_at
-from boxwise.lanes import WIDTH, bits, count_true, highest, lane, load, lowest_bit, padded, splat, store, where
+from boxwise._jit.compiling import inlined, step
+from boxwise._jit.lanes import WIDTH, bits, count_true, highest, lane, load, lowest_bit, padded, splat, store, where
+from boxwise.ops.geometry import Box, box_at
 
 # Rows of `Index.cells`. GROUP numbers the image's classes from 0; RANK is 0 for the best score.
 X1, Y1, X2, Y2, GROUP, SCORE, RANK = range(7)

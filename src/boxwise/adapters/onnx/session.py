@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError, import_extra
 from boxwise.adapters.raw import Size
-from boxwise.errors import BoxwiseError, import_extra
 
 Outputs = dict[str, np.ndarray]
 
@@ -22,7 +22,7 @@ _MASK = "pixel_mask"
 _SIZES = "orig_target_sizes"
 
 
-class Network:
+class Session:
     """A graph with one image input.
 
     Attributes:

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boxwise.baselines import Tuner, assign_folds, best_boxes
-from boxwise.detections import Detections, Truth
-from boxwise.errors import BoxwiseError
-from boxwise.layout.base import LayoutModel
+from boxwise._support.errors import BoxwiseError
+from boxwise.baselines.tuner import Tuner, assign_folds, best_boxes
+from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.ranking import mean_over_classes
 from boxwise.pairing import pair
+
+if TYPE_CHECKING:
+    from boxwise.layout.base import LayoutModel
 
 _FAMILIES = {"tuned NMS": "nms", "class-agnostic NMS": "agnostic", "Soft-NMS": "soft", "box voting": "voting"}
 
@@ -27,7 +30,7 @@ class Row:
 
 
 def compare(
-    found: Detections, truth: Truth, models: Mapping[str, LayoutModel] | None = None, seed: int = 0
+    found: Detections, truth: Truth, models: Mapping[str, "LayoutModel"] | None = None, seed: int = 0
 ) -> list[Row]:
     """Score the input as given, each hand-made rule, and each model.
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
-from boxwise.kernel_cache import KernelCache
-from boxwise.progress import remark
+from boxwise._jit.kernel_cache import KernelCache
+from boxwise._support.progress import remark
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

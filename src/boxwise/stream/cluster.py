@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from boxwise.errors import BoxwiseError, import_extra
+from boxwise._support.errors import BoxwiseError, import_extra
 
 WAIT_SECONDS = 30
 # Enough to keep workers busy, and few enough that results do not pile up behind a slow task.

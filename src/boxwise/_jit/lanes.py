@@ -14,7 +14,7 @@ from numba import extending
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from boxwise.compiling import inlined
+from boxwise._jit.compiling import inlined
 
 WIDTH = 8
 # Callers leave out an intrinsic's first parameter, which type checkers cannot follow.

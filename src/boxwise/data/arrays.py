@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.compiling import kernel
-from boxwise.detections import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
-from boxwise.errors import BoxwiseError
+from boxwise._jit.compiling import kernel
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
 
 _FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _MAX_SCORE = float(np.finfo(np.float32).max)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 
 AnyPath = str | os.PathLike[str]
 

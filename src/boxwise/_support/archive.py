@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from boxwise.errors import BoxwiseError
-from boxwise.files import AnyPath, staged
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath, staged
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 4 << 30

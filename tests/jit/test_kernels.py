@@ -9,8 +9,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boxwise.lanes import WIDTH, exp, load, log, store
-from boxwise.spatial import best_first
+from boxwise._jit.lanes import WIDTH, exp, load, log, store
+from boxwise.ops.spatial import best_first
 
 
 @numba.njit
@@ -40,7 +40,7 @@ def test_scores_sort_as_a_stable_sort_does(scores):
 
 def run_small_kernel(cache):
     program = (
-        "import boxwise, numpy; boxwise.show_progress(); from boxwise.arrays import as_labels;"
+        "import boxwise, numpy; boxwise.show_progress(); from boxwise.data.arrays import as_labels;"
         "print(as_labels(numpy.array([3, 4])))"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}

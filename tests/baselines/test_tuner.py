@@ -4,7 +4,8 @@ import numpy as np
 from synthetic import made_up
 
 import boxwise
-from boxwise.baselines import HandMade, Squash, Tuner, assign_folds
+from boxwise.baselines.hand_made import HandMade, Squash
+from boxwise.baselines.tuner import Tuner, assign_folds
 
 
 def test_a_rule_over_a_data_set_is_the_rule_on_each_image():

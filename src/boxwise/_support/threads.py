@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

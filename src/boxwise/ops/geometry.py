@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.compiling import inlined
+from boxwise._jit.compiling import inlined
 
 Box = tuple[Any, Any, Any, Any]
 

@@ -22,10 +22,10 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
-from boxwise.errors import BoxwiseError
-from boxwise.files import staged
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import staged
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^from boxwise\.([\w.]+) import \(?\s*(\w+)", re.MULTILINE)
 
 
@@ -41,7 +41,7 @@ def _source_digest(path: Path) -> bytes:
     """Digest a module and, if it has compiled code, each module of the package that it imports."""
     source = path.read_bytes()
     digest = hashlib.sha256(source)
-    for module, name in _IMPORT.findall(source) if b"from boxwise.compiling import" in source else ():
+    for module, name in _IMPORT.findall(source) if b"from boxwise._jit.compiling import" in source else ():
         stem = _PACKAGE.joinpath(*module.decode().split("."))
         homes = stem.with_suffix(".py"), stem / f"{name.decode()}.py", stem / "__init__.py"
         digest.update(_source_digest(next(home for home in homes if home.is_file())))

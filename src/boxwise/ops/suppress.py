@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.arrays import Kept, as_array, as_labels, checked, offsets_for
-from boxwise.compiling import inlined, kernel, step
-from boxwise.errors import BoxwiseError
-from boxwise.geometry import iou
-from boxwise.lanes import WIDTH, bits, exp, load, lowest_bit, splat, store, total, where
-from boxwise.spatial import (
+from boxwise._jit.compiling import inlined, kernel, step
+from boxwise._jit.lanes import WIDTH, bits, exp, load, lowest_bit, splat, store, total, where
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.arrays import Kept, as_array, as_labels, checked, offsets_for
+from boxwise.ops.geometry import iou
+from boxwise.ops.spatial import (
     GROUP,
     SCORE,
     Index,

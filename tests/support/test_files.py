@@ -4,7 +4,7 @@ import os
 import pytest
 
 from boxwise import BoxwiseError
-from boxwise.files import staged
+from boxwise._support.files import staged
 
 
 @pytest.mark.parametrize(

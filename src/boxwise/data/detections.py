@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from boxwise.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError
 
 MAX_BOXES_PER_IMAGE = 10_000_000
 MAX_CLASSES = 100_000

@@ -1,0 +1,1 @@
+"""Files, archives, threads, progress and messages."""

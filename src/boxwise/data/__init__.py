@@ -1,0 +1,1 @@
+"""The data types, and one image's arrays."""

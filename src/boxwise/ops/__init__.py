@@ -1,0 +1,1 @@
+"""Operations on plain boxes: geometry, the spatial index and suppression."""
