@@ -10,6 +10,7 @@ import typer
 
 from boxwise._support.errors import BoxwiseError, BoxwiseWarning
 from boxwise._support.progress import show_progress
+from boxwise._support.spelling import as_command
 from boxwise.cli.text import printable
 
 # Each module has either a function `command`, or a Typer `group` of subcommands.
@@ -64,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     show_progress()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), as_command():
             warnings.simplefilter("default", BoxwiseWarning)
             warnings.showwarning = _print_warning
             app(arguments, prog_name="boxwise")
