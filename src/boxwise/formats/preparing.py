@@ -16,7 +16,7 @@ from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.reference import Reference, read_reference
 from boxwise.pairing.coco_classes import KNOWN_LISTS
 from boxwise.pairing.conventions import Boxes, CocoImages, in_pixels
-from boxwise.pairing.images import usual_rule
+from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.moving import with_sizes
 from boxwise.pairing.names import match_class_names, positions_in, some
 
@@ -88,7 +88,7 @@ class Options:
     def sized(self, boxes: Boxes) -> Boxes:
         """Fill in unknown image sizes."""
         if (reference := self._reference) is not None and not boxes.sizes.all():
-            where = usual_rule(boxes.images, reference.images, boxes.source, reference.source).places(boxes.images)
+            where = usual_lookup(boxes.images, reference.images, boxes.source, reference.source).places(boxes.images)
             if where.max(initial=0 if not len(boxes) else -1) < 0:
                 raise _not_listed(boxes, np.arange(len(where)), reference)
             wanted = np.flatnonzero((where >= 0) & ~boxes.sizes.all(axis=1))
@@ -170,7 +170,7 @@ def _not_listed(boxes: Boxes, images: np.ndarray, reference: Reference) -> Boxwi
 
 
 def _with_image_ids(boxes: Boxes, reference: Reference, ignore_extra: bool) -> Boxes:
-    where = usual_rule(boxes.images, reference.images, boxes.source, reference.source).places(boxes.images)
+    where = usual_lookup(boxes.images, reference.images, boxes.source, reference.source).places(boxes.images)
     strangers = np.flatnonzero((where < 0) & (boxes.counts > 0))
     if len(strangers) and (not ignore_extra or where.max() < 0):
         raise _not_listed(boxes, strangers, reference)

@@ -10,7 +10,7 @@ from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.joint.decision import BOX, PRESENCE
 from boxwise.joint.held_out import image_ap, presence_in
 from boxwise.layout.classes import ClassMap
-from boxwise.pairing.images import usual_rule
+from boxwise.pairing.images import usual_lookup
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +50,7 @@ class Findings:
 
     def image_ap(self, truth: Truth, scores: np.ndarray | None = None) -> np.ndarray:
         """Return each class's AP in ranking the truth's images by `presence` or `scores`; NaN if none holds it."""
-        where = usual_rule(truth.images, self.images, truth.source, "the images given").places(truth.images)
+        where = usual_lookup(truth.images, self.images, truth.source, "the images given").places(truth.images)
         if not len(where) or where.min() < 0:
             raise BoxwiseError(f"Not all images of {truth.source} were given to the model. Give it all of them.")
         labels = ClassMap(self.classes).of_catalog(truth.classes)[truth.labels]

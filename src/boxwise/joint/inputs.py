@@ -15,7 +15,7 @@ from boxwise.formats.reference import files_of
 from boxwise.layout.classes import ClassMap
 from boxwise.pairing import pair
 from boxwise.pairing.conventions import Boxes, in_pixels
-from boxwise.pairing.images import usual_rule
+from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.moving import with_sizes
 from boxwise.pairing.names import some
 
@@ -86,7 +86,7 @@ def candidates_for(
 ) -> tuple[Detections, np.ndarray, np.ndarray]:
     """Return the candidates of these images, and each box's position in `images` and in `classes`, or past its end."""
     found = candidates if isinstance(candidates, Detections) else read_detections(candidates)
-    where = usual_rule(found.images, images, found.source, "the images given").places(found.images)
+    where = usual_lookup(found.images, images, found.source, "the images given").places(found.images)
     if len(found) and where.max() < 0:
         raise BoxwiseError(
             f"No image of {found.source} ({some(found.images.keys)}) is among those given ({some(images.keys)}). "

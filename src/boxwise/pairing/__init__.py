@@ -7,15 +7,15 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.boxes import refuse_misread_boxes
-from boxwise.pairing.classes import ClassRule, Votes, settle_classes
+from boxwise.pairing.classes import ClassLookup, Votes, settle_classes
 from boxwise.pairing.conventions import in_pixels
 from boxwise.pairing.evidence import beats_chance
 from boxwise.pairing.images import (
-    ImageRule,
+    ImageLookup,
     refuse_shuffled_images,
     refuse_strangers,
     settle_images,
-    usual_rule,
+    usual_lookup,
     with_empty_images,
 )
 from boxwise.pairing.moving import moved, with_sizes
@@ -33,8 +33,8 @@ class Plan:
     """
 
     truth: Truth
-    images: ImageRule
-    classes: ClassRule
+    images: ImageLookup
+    classes: ClassLookup
     borne_out: bool
     doubts: tuple[str, ...]
 
@@ -82,8 +82,8 @@ def plan(
     if not len(truth.images):
         raise BoxwiseError(f"{truth.source} lists no images. Give the labelled images as the truth.")
     if found.sizes.any() and not truth.sizes.all():
-        rule = usual_rule(found.images, truth.images, found.source, truth.source)
-        truth = with_sizes(truth, rule.places(found.images), found.sizes)
+        lookup = usual_lookup(found.images, truth.images, found.source, truth.source)
+        truth = with_sizes(truth, lookup.places(found.images), found.sizes)
     truth = in_pixels(truth)
     images, where, sample = settle_images(found, truth, trust_image_ids)
     objects = sample.landings()
@@ -138,8 +138,8 @@ def _image_doubts(found: Detections, truth: Truth, where: np.ndarray, astray: bo
     return doubts
 
 
-def _class_doubts(found: Detections, truth: Truth, rule: ClassRule, votes: Votes) -> list[str]:
-    where = rule.places(found.classes)
+def _class_doubts(found: Detections, truth: Truth, lookup: ClassLookup, votes: Votes) -> list[str]:
+    where = lookup.places(found.classes)
     renames = [
         f'--class-map "{found.classes.keys[detected]}={truth.classes.keys[actual]}"'
         for detected, actual, _ in votes.disputes(where)

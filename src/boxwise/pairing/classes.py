@@ -21,7 +21,7 @@ _OPTIONS = f"{_GIVE_NAMES}; or --class-map OLD=NEW; or --class-offset 0 if the i
 
 
 @dataclass(frozen=True)
-class ClassRule:
+class ClassLookup:
     """Looks classes up by name, or else through a numbering."""
 
     known: Catalog
@@ -75,14 +75,14 @@ class Votes:
         ]
 
 
-def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: bool) -> ClassRule:
-    """Return the rule that the files bear out, or stop. With `trust_ids`, equal ids are the same class."""
+def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: bool) -> ClassLookup:
+    """Return the lookup that the files bear out, or stop. With `trust_ids`, equal ids are the same class."""
     mine, theirs = found.classes, truth.classes
     if mine.ids is None or None not in (mine.names, theirs.names):
-        rule = ClassRule(theirs)
+        lookup = ClassLookup(theirs)
         if mine.ids is None and theirs.names is None and len(mine) == len(theirs) == 1:
-            rule = ClassRule(Catalog(theirs.ids, mine.names))
-        where = rule.places(mine)
+            lookup = ClassLookup(Catalog(theirs.ids, mine.names))
+        where = lookup.places(mine)
         swaps = [dispute for dispute in votes.disputes(where) if where[dispute[0]] >= 0]
         if not trust_ids and len(swaps) > 1 and sum(count for *_, count in swaps) >= 0.3 * len(votes.actual):
             raise BoxwiseError(
@@ -91,23 +91,23 @@ def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: boo
                 "it, or use --class-map OLD=NEW; or give --class-offset 0 if the names are right."
             )
     elif theirs.ids is not None and (trust_ids or not len(found) or not len(theirs)):
-        rule = ClassRule(theirs, theirs.ids)
+        lookup = ClassLookup(theirs, theirs.ids)
     elif not len(found) or not len(theirs):
-        rule = ClassRule(theirs)
+        lookup = ClassLookup(theirs)
     else:
-        rule = _settle_numbering(found, truth, votes)
-    if len(found) and len(theirs) and rule.places(mine).max() < 0:
+        lookup = _settle_numbering(found, truth, votes)
+    if len(found) and len(theirs) and lookup.places(mine).max() < 0:
         advice = "Rename them with --class-map OLD=NEW" if None not in (mine.names, theirs.names) else _GIVE_NAMES
         raise BoxwiseError(
             f"No class of {found.source} ({some(mine.keys)}) is in {truth.source} ({some(theirs.keys)}). {advice}."
         )
-    return rule
+    return lookup
 
 
-def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassRule:
+def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLookup:
     mine, theirs = found.classes, truth.classes
     if len(mine) == len(theirs) == 1 and (theirs.ids is None or isinstance(mine, Positions)):
-        return ClassRule(theirs, mine.ids)
+        return ClassLookup(theirs, mine.ids)
     if isinstance(mine, OneClass):
         raise BoxwiseError(
             f"{found.source} has no classes, but {truth.source} has {some(theirs.keys)}. "
@@ -117,7 +117,7 @@ def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassRul
     numberings = [numbering for numbering, _ in _numberings(theirs)]
     if isinstance(mine, Positions):
         numberings.insert(0, _counted(theirs, mine.first))
-    places = {numbering: ClassRule(theirs, numbering).places(mine) for numbering in numberings}
+    places = {numbering: ClassLookup(theirs, numbering).places(mine) for numbering in numberings}
     agree = {numbering: votes.agree(where) for numbering, where in places.items()}
     usual = numberings[0]
     best = max(places, key=lambda numbering: (agree[numbering].sum(), places[numbering].min() >= 0))
@@ -144,7 +144,7 @@ def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassRul
         )
     if theirs.ids is None and share(agree[chosen]) < 0.6:
         raise BoxwiseError(f"{both}, and nothing says which id is which name. {_GIVE_NAMES}.")
-    return ClassRule(theirs, chosen)
+    return ClassLookup(theirs, chosen)
 
 
 def _listed(classes: Catalog) -> list[object]:

@@ -20,7 +20,7 @@ class OtherImages(BoxwiseError):
 
 
 @dataclass(frozen=True)
-class ImageRule:
+class ImageLookup:
     """Looks images up by name, by id, or by a number that is the stem of a file's name."""
 
     by: str
@@ -40,29 +40,29 @@ class ImageRule:
         return match_image_names(names, known, self.source, self.other)
 
 
-def usual_rule(images: Catalog, known: Catalog, source: str, other: str) -> ImageRule:
+def usual_lookup(images: Catalog, known: Catalog, source: str, other: str) -> ImageLookup:
     """Names come before ids, since many tools make ids up."""
     by_id = None in (images.names, known.names) and None not in (images.ids, known.ids)
-    return ImageRule("id" if by_id else "name", known, source, other)
+    return ImageLookup("id" if by_id else "name", known, source, other)
 
 
-def settle_images(found: Detections, truth: Truth, trust_ids: bool) -> tuple[ImageRule, np.ndarray, Sample]:
-    """Return the rule that the files bear out, the images' places by it, and a sample to check the rest on."""
-    rule = usual_rule(found.images, truth.images, found.source, truth.source)
-    where = rule.places(found.images)
+def settle_images(found: Detections, truth: Truth, trust_ids: bool) -> tuple[ImageLookup, np.ndarray, Sample]:
+    """Return the lookup that the files bear out, the images' places by it, and a sample to check the rest on."""
+    lookup = usual_lookup(found.images, truth.images, found.source, truth.source)
+    where = lookup.places(found.images)
     sample = draw_sample(found, truth, where)
     landed = sample.landings() >= 0
     if trust_ids or not len(found) or (share(landed) >= CONVINCING and where.min() >= 0):
-        return rule, where, sample
-    if rule.by == "id" and (_numbered_stems(truth.images) or _numbered_stems(found.images)):
-        by_stem = ImageRule("name", truth.images, found.source, truth.source)
+        return lookup, where, sample
+    if lookup.by == "id" and (_numbered_stems(truth.images) or _numbered_stems(found.images)):
+        by_stem = ImageLookup("name", truth.images, found.source, truth.source)
         others = by_stem.places(found.images)
         other_sample = draw_sample(found, truth, others)
         if _beats(other_sample, landed) or where.max() < 0:
             return by_stem, others, other_sample
-    if rule.by == "id" or found.images.names is None:
+    if lookup.by == "id" or found.images.names is None:
         _refuse_other_numberings(found, truth, where, landed)
-    return rule, where, sample
+    return lookup, where, sample
 
 
 def _numbered_stems(images: Catalog) -> bool:

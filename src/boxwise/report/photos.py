@@ -11,7 +11,7 @@ from PIL import Image
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise.formats import find_images
 from boxwise.formats.images import open_image
-from boxwise.pairing.images import usual_rule
+from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.names import some
 from boxwise.report.study import Study
 
@@ -29,7 +29,7 @@ def photo_files(study: Study, images: Sequence[int]) -> dict[int, Path]:
         warn(f"The photographs are not beside {study.images}, so boxes are drawn on blank frames.")
         return {}
     catalog = study.truth.images
-    places = usual_rule(catalog, known, study.truth.source, str(study.images)).places(catalog)
+    places = usual_lookup(catalog, known, study.truth.source, str(study.images)).places(catalog)
     if lacking := [catalog.keys[image] for image in dict.fromkeys(images) if places[image] < 0]:
         warn(f"{study.images} lacks {some(lacking)}, so their boxes are drawn on blank frames.")
     return {image: files[places[image]] for image in images if places[image] >= 0}
