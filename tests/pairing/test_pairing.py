@@ -9,7 +9,7 @@ from synthetic import made_up
 from boxwise import BoxwiseError, BoxwiseWarning, Catalog, pair
 from boxwise.formats import read_pair
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES
-from boxwise.pairing.conventions import Positions, from_corners
+from boxwise.pairing.conventions import from_corners
 from boxwise.pairing.names import match_class_names, match_image_names
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*inverted or empty")
@@ -62,12 +62,14 @@ def test_a_shift_is_noticed_even_where_every_id_exists():
     truth = replace(TRUTH, classes=Catalog((1, 2, 3, 4, 0), (*NAMES, "project")))
     with pytest.raises(BoxwiseError, match="--class-offset 1"):
         pair(replace(FOUND, classes=Catalog((0, 1, 2, 3))), truth)
-    assert_paired(replace(FOUND, classes=Positions((0, 1, 2, 3))), truth)
+    assert_paired(replace(FOUND, classes=Catalog((0, 1, 2, 3), counted_from=0)), truth)
 
 
 @pytest.mark.parametrize("ids", [None, (1, 2, 3, 4), (0, 1, 2, 3), (5, 20, 21, 90)])
 def test_yolo_ids_count_the_truths_classes(ids):
-    assert_paired(replace(FOUND, classes=Positions((0, 1, 2, 3))), replace(TRUTH, classes=Catalog(ids, NAMES)))
+    assert_paired(
+        replace(FOUND, classes=Catalog((0, 1, 2, 3), counted_from=0)), replace(TRUTH, classes=Catalog(ids, NAMES))
+    )
 
 
 def test_cocos_80_ids_against_its_91():
@@ -77,15 +79,17 @@ def test_cocos_80_ids_against_its_91():
     with pytest.raises(BoxwiseError, match="--class-names coco80"):
         pair(counted, clean[1])
     assert_paired(counted, clean[1], clean, class_names="coco80")
-    assert_paired(replace(found, classes=Positions(tuple(range(80)))), clean[1], clean)
+    assert_paired(replace(found, classes=Catalog(tuple(range(80)), counted_from=0)), clean[1], clean)
     assert_paired(
-        replace(found, classes=Catalog(COCO91_IDS)), replace(truth, classes=Positions(range(80), COCO_NAMES)), clean
+        replace(found, classes=Catalog(COCO91_IDS)),
+        replace(truth, classes=Catalog(range(80), COCO_NAMES, counted_from=0)),
+        clean,
     )
 
 
 @pytest.mark.parametrize("truth", [TRUTH, NUMBERED])
 def test_classes_in_another_order_are_stopped(truth):
-    swapped = replace(FOUND, classes=Positions((0, 2, 1, 3)))
+    swapped = replace(FOUND, classes=Catalog((0, 2, 1, 3), counted_from=0))
     with pytest.raises(BoxwiseError, match="--class-names"):
         pair(swapped, truth)
     assert_paired(swapped, truth, class_names=[NAMES[at] for at in (0, 2, 1, 3)])

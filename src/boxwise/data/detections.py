@@ -16,10 +16,25 @@ MAX_COORDINATE = 1e12
 
 @dataclass(frozen=True)
 class Catalog:
-    """What a file calls its images, or its classes: ids, names or both, in one order."""
+    """What a file calls its images, or its classes: ids, names or both, in one order.
+
+    The other attributes say how far the list can be trusted. They play no part in equality, and `take` drops them.
+
+    Attributes:
+        text_ids: a COCO file's image ids, where some are text.
+        listed: the images are the list of a whole COCO data set.
+        mentioned: images are known only through their boxes, so one without objects looks like one without labels.
+        counted_from: class ids only count the classes from this number, as YOLO's do, and say nothing of other files.
+        stand_in: the one class stands in for a file that has none.
+    """
 
     ids: tuple[int, ...] | None = None
     names: tuple[str, ...] | None = None
+    text_ids: tuple[int | str, ...] | None = field(default=None, compare=False, repr=False)
+    listed: bool = field(default=False, compare=False, repr=False)
+    mentioned: bool = field(default=False, compare=False, repr=False)
+    counted_from: int | None = field(default=None, compare=False, repr=False)
+    stand_in: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("ids", "names"):

@@ -18,7 +18,7 @@ from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.coco_output import write as write
 from boxwise.formats.extras import as_derived
 from boxwise.formats.reading import LARGEST_ID, Hints, as_text, assemble, catalog_of_ids, read_bytes
-from boxwise.pairing.conventions import CocoImages, PositionsFromOne, to_corners
+from boxwise.pairing.conventions import to_corners
 from boxwise.pairing.names import loose_stem, positions_in, some
 
 # Below this size, loading the compiled scanner costs more than it saves.
@@ -78,7 +78,7 @@ def _decode(content: Any, kind: Any, path: Path, within: str = "$") -> Any:
         raise BoxwiseError(f"{path} is not valid JSON: {cause}. Correct it, or write it again.") from error
 
 
-def read_lists(path: Path) -> tuple[CocoImages, np.ndarray, Catalog]:
+def read_lists(path: Path) -> tuple[Catalog, np.ndarray, Catalog]:
     """Return a data set's images, their sizes and its classes, without parsing its boxes."""
     data = _decode(_content(path), DataSet | list[msgspec.Raw], path)
     if isinstance(data, list) or data.images is None:
@@ -213,7 +213,7 @@ def _distinct(entries: list[Any], path: Path, what: str) -> dict[int | str, Any]
     return by_key
 
 
-def _listed_images(entries: list[Image], path: Path) -> tuple[CocoImages, np.ndarray, list[int | str]]:
+def _listed_images(entries: list[Image], path: Path) -> tuple[Catalog, np.ndarray, list[int | str]]:
     by_key = _distinct(entries, path, "images")
     keys, ids = list(by_key), _all_ids(list(by_key))
     names = tuple([entry.file_name or entry.coco_url or str(key) for key, entry in by_key.items()])
@@ -223,7 +223,7 @@ def _listed_images(entries: list[Image], path: Path) -> tuple[CocoImages, np.nda
     widths, heights = [entry.width or 0 for entry in by_key.values()], [entry.height or 0 for entry in by_key.values()]
     sizes = np.array([widths, heights]).T.clip(0)
     text_ids = tuple(keys) if ids is None else None
-    return CocoImages(ids, names if named or ids is None else None, text_ids, listed=True), sizes, keys
+    return Catalog(ids, names if named or ids is None else None, text_ids, listed=True), sizes, keys
 
 
 def _listed_classes(entries: list[Category], path: Path) -> tuple[Catalog, list[int | str]]:
@@ -249,17 +249,17 @@ def _grouped(keys: list[Key], names: list[str | None]) -> tuple[list[int | str],
     return merged, None, positions_in(tidied, merged)[index]
 
 
-def _result_images(rows: Sequence[Row]) -> tuple[CocoImages, np.ndarray]:
+def _result_images(rows: Sequence[Row]) -> tuple[Catalog, np.ndarray]:
     given, names = [row.image_id for row in rows], [row.file_name for row in rows]
     if None not in names and len(set(zip(given, names, strict=True))) > len(set(names)):
         names = []
     keys, file_names, index = _grouped(given, names)
     ids = _all_ids(keys)
     file_names = file_names or (list(map(str, keys)) if ids is None else None)
-    return CocoImages(ids, file_names and tuple(file_names), tuple(keys) if ids is None else None), index  # type: ignore[arg-type]
+    return Catalog(ids, file_names and tuple(file_names), tuple(keys) if ids is None else None), index  # type: ignore[arg-type]
 
 
-def _result_classes(rows: Sequence[Row], images: CocoImages) -> tuple[Catalog, np.ndarray]:
+def _result_classes(rows: Sequence[Row], images: Catalog) -> tuple[Catalog, np.ndarray]:
     keys, names, labels = _grouped([row.category_id for row in rows], [row.category_name for row in rows])
     ids = _all_ids(keys)
     if ids is None or names is not None:
@@ -268,7 +268,7 @@ def _result_classes(rows: Sequence[Row], images: CocoImages) -> tuple[Catalog, n
     named = bool(rows) and rows[0].file_name is not None and not images.listed
     stems = zip(images.names or (), map(str, images.text_ids or images.ids or ()), strict=False)
     ultralytics = named and min(ids) >= 1 and all(loose_stem(name) == loose_stem(key) for name, key in stems)
-    return (PositionsFromOne if ultralytics else Catalog)(ids), labels
+    return Catalog(ids, counted_from=1 if ultralytics else None), labels
 
 
 def _without_orphans(index: np.ndarray, hints: Hints, scores: np.ndarray | None, fields: dict[str, Any]) -> BoxSet:

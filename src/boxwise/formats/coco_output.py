@@ -15,7 +15,7 @@ def write(boxes: BoxSet, path: Path) -> None:
     """Write a list of results where detections have the ids that one needs, and otherwise a whole data set."""
     boxes = in_pixels(boxes)
     images, classes = boxes.images, boxes.classes
-    own_ids = getattr(images, "text_ids", None) or images.ids
+    own_ids = images.text_ids or images.ids
     image_ids, class_ids = own_ids or range(1, len(images) + 1), classes.ids or range(1, len(classes) + 1)
     sides = from_corners(short_decimals(boxes.boxes), "xywh").round(10)
     columns: dict[str, Any] = {
@@ -25,7 +25,7 @@ def write(boxes: BoxSet, path: Path) -> None:
     }
     if isinstance(boxes, Detections):
         columns["score"] = boxes.scores
-    as_results = "score" in columns and None not in (own_ids, classes.ids) and not getattr(images, "listed", False)
+    as_results = "score" in columns and None not in (own_ids, classes.ids) and not images.listed
     if as_results:
         # Ids alone would tie the file to one truth.
         if images.names is not None and images.names != tuple(map(str, image_ids)):

@@ -91,7 +91,7 @@ def with_one_class_list(splits: dict[str, Any]) -> dict[str, Any]:
     ids = tuple(sorted({key for boxes in splits.values() for key in boxes.classes.ids}))
     return {
         name: replace(
-            boxes, classes=type(boxes.classes)(ids), labels=positions_in(boxes.classes.ids, ids)[boxes.labels]
+            boxes, classes=replace(boxes.classes, ids=ids), labels=positions_in(boxes.classes.ids, ids)[boxes.labels]
         )
         for name, boxes in splits.items()
     }

@@ -15,7 +15,7 @@ from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.formats.columns import find_box, find_roles, plain
 from boxwise.formats.extras import as_derived, current_extras
 from boxwise.formats.reading import Hints, assemble, catalog_of_ids
-from boxwise.pairing.conventions import Mentioned, OneClass, to_corners
+from boxwise.pairing.conventions import to_corners
 from boxwise.pairing.names import some
 
 # No leading zero: 0001 is a file's stem. A trailing .0 comes from a detector's float tensor.
@@ -134,12 +134,12 @@ def from_frame(
         frame, image_index = cells.frame, image_index[cells.rows]
     values, box_format = _box_values(cells, box_names, box_format)
     corners = to_corners(values, hints.box_format or box_format)
-    one_class = OneClass((0,)), np.zeros(len(frame), np.int32)
+    one_class = Catalog((0,), stand_in=True), np.zeros(len(frame), np.int32)
     classes, labels = one_class if classless else cells.catalog(roles["class"], roles.get("class_id"))
     scores = cells.numbers(frame[roles["score"]]) if "score" in roles else None
     used = cells.used | {roles.get("score"), *box_names, *size_names}
     if hints.scored is False:
-        images = Mentioned(images.ids, images.names)
+        images = Catalog(images.ids, images.names, mentioned=True)
     fields: dict[str, Any] = {}
     if scores is None or hints.scored is False:
         used |= {roles.get("ignored"), roles.get("area")}

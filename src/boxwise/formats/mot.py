@@ -13,7 +13,7 @@ from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.reading import Hints, assemble, catalog_of_ids, read_lines
 from boxwise.formats.recognise import first_line, mot_files
 from boxwise.formats.words import Words, as_lines
-from boxwise.pairing.conventions import OneClass, from_corners, in_pixels, to_corners
+from boxwise.pairing.conventions import from_corners, in_pixels, to_corners
 from boxwise.pairing.names import loose_stem
 
 MAX_FRAMES = 2_000_000
@@ -53,7 +53,7 @@ def read(path: Path, hints: Hints) -> BoxSet:
             kept = np.isin(ids, (_PEDESTRIAN, *_LOOKALIKES))
             ids = np.full(len(words), _PEDESTRIAN)
     seen, fields["labels"] = catalog_of_ids(ids)
-    fields["classes"] = seen if classed or is_truth else OneClass((_PEDESTRIAN,))
+    fields["classes"] = seen if classed or is_truth else Catalog((_PEDESTRIAN,), stand_in=True)
     if names_file.is_file():
         names = read_lines(names_file)
         words.require((ids >= 1) & (ids <= len(names)), f"has a class that {names_file} does not list")

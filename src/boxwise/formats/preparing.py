@@ -15,7 +15,7 @@ from boxwise.data.detections import Catalog
 from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.reference import Reference, read_reference
 from boxwise.pairing.coco_classes import KNOWN_LISTS
-from boxwise.pairing.conventions import Boxes, CocoImages, in_pixels
+from boxwise.pairing.conventions import Boxes, in_pixels
 from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.moving import with_sizes
 from boxwise.pairing.names import match_class_names, positions_in, some
@@ -176,10 +176,8 @@ def _with_image_ids(boxes: Boxes, reference: Reference, ignore_extra: bool) -> B
         raise _not_listed(boxes, strangers, reference)
     if where.min(initial=0) < 0:
         boxes, where = boxes.take_images(np.flatnonzero(where >= 0)), where[where >= 0]
-    listed, text_ids = reference.images.take(where), getattr(reference.images, "text_ids", None)
-    images = CocoImages(
-        listed.ids, listed.names or boxes.images.names, text_ids and tuple(text_ids[at] for at in where)
-    )
+    listed, text_ids = reference.images.take(where), reference.images.text_ids
+    images = Catalog(listed.ids, listed.names or boxes.images.names, text_ids and tuple(text_ids[at] for at in where))
     return replace(boxes, images=images)
 
 

@@ -15,7 +15,7 @@ from boxwise.formats.images import files_under, image_sizes
 from boxwise.formats.reading import Hints, as_text, assemble, catalog_of_ids, no_such_split, read_bytes
 from boxwise.formats.recognise import box_files
 from boxwise.formats.words import Words, as_lines
-from boxwise.pairing.conventions import LARGEST_SHARE, Mentioned, Positions, from_corners, known_sizes, to_corners
+from boxwise.pairing.conventions import LARGEST_SHARE, from_corners, known_sizes, to_corners
 from boxwise.pairing.names import IMAGE_SUFFIXES, positions_in, without_suffix
 
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -31,7 +31,7 @@ def read_names(path: Path) -> Catalog:
     """Read one class name a line. An empty line leaves its id unused."""
     lines = as_text(read_bytes(path), path).splitlines()
     named = {at: line.strip() for at, line in enumerate(lines) if line.strip()}
-    return Positions(tuple(named), tuple(named.values()))
+    return Catalog(tuple(named), tuple(named.values()), counted_from=0)
 
 
 def images_of(folder: Path) -> tuple[Path, list[str]]:
@@ -83,14 +83,19 @@ def read_labels(
     ids = words.whole_column(0, "class id", 0, MAX_CLASSES)
     seen, labels = catalog_of_ids(ids)
     if classes is None:
-        classes = Positions(seen.ids)
+        classes = Catalog(seen.ids, counted_from=0)
     else:
         labels = positions_in(seen.ids or (), classes.ids or ())[labels]
         words.require(labels >= 0, f"has a class id that is not among the data set's {len(classes)} classes")
     fields = _boxes_and_scores(words, values, hints, keypoints)
     # Names without a suffix come from the label files alone, and an image without objects needs no file.
-    listing = Catalog if images and images[0].lower().endswith(IMAGE_SUFFIXES) else Mentioned
-    fields |= {"labels": labels, "classes": classes, "images": listing(names=tuple(images)), "source": source}
+    mentioned = not (images and images[0].lower().endswith(IMAGE_SUFFIXES))
+    fields |= {
+        "labels": labels,
+        "classes": classes,
+        "images": Catalog(names=tuple(images), mentioned=mentioned),
+        "source": source,
+    }
     small = _are_small(fields["boxes"])
     normalised = not len(words) or bool(small.mean() > 0.5)
     words.require(small | (not normalised), "is in pixels, but the other lines are shares of the image")

@@ -16,7 +16,6 @@ from boxwise.formats.folders import write_text
 from boxwise.formats.images import files_under, image_sizes
 from boxwise.formats.reading import Hints, as_text, no_such_split, read_bytes, read_lines
 from boxwise.formats.recognise import box_files
-from boxwise.pairing.conventions import Positions
 from boxwise.pairing.names import IMAGE_SUFFIXES, without_suffix
 
 MAX_YAML_BYTES = 1 << 20
@@ -63,7 +62,7 @@ class DataSet:
         if not all(_is_count(key) and isinstance(name, str) for key, name in names.items()):
             raise BoxwiseError(f"{self.path}: names must be a list of class names, or lines like `0: person`.")
         by_id = dict(sorted((int(key), name) for key, name in names.items()))
-        return Positions(tuple(by_id), tuple(by_id.values()))
+        return Catalog(tuple(by_id), tuple(by_id.values()), counted_from=0)
 
     @property
     def keypoints(self) -> int:

@@ -9,7 +9,6 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES, KNOWN_LISTS
-from boxwise.pairing.conventions import OneClass, Positions
 from boxwise.pairing.evidence import clearly_better, share
 from boxwise.pairing.names import match_class_names, positions_in, some
 
@@ -106,17 +105,17 @@ def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: boo
 
 def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLookup:
     mine, theirs = found.classes, truth.classes
-    if len(mine) == len(theirs) == 1 and (theirs.ids is None or isinstance(mine, Positions)):
+    if len(mine) == len(theirs) == 1 and (theirs.ids is None or mine.counted_from is not None or mine.stand_in):
         return ClassLookup(theirs, mine.ids)
-    if isinstance(mine, OneClass):
+    if mine.stand_in:
         raise BoxwiseError(
             f"{found.source} has no classes, but {truth.source} has {some(theirs.keys)}. "
             f"Add a class column, or say which it is with --class-map {mine.keys[0]}=CLASS."
         )
     advice = dict(reversed(list(_numberings(theirs))))
     numberings = [numbering for numbering, _ in _numberings(theirs)]
-    if isinstance(mine, Positions):
-        numberings.insert(0, _counted(theirs, mine.first))
+    if mine.counted_from is not None:
+        numberings.insert(0, _counted(theirs, mine.counted_from))
     places = {numbering: ClassLookup(theirs, numbering).places(mine) for numbering in numberings}
     agree = {numbering: votes.agree(where) for numbering, where in places.items()}
     usual = numberings[0]
@@ -124,13 +123,14 @@ def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLoo
     # Without any evidence against it, a numbering wins where it alone accounts for every id.
     accounts = places[best].min() >= 0 > places[usual].min() and not np.any(agree[usual] & ~agree[best])
     shifted = clearly_better(agree[best], agree[usual], least=2) or (accounts and share(agree[usual]) < 0.9)
-    chosen = best if shifted or (accounts and type(mine) is not type(theirs)) or theirs.ids is None else usual
+    same_kind = (mine.counted_from, mine.stand_in) == (theirs.counted_from, theirs.stand_in)
+    chosen = best if shifted or (accounts and not same_kind) or theirs.ids is None else usual
     ids = some(sorted(mine.ids or ()))
     both = f"{found.source} has the class ids {ids} and {truth.source} has {some(_listed(theirs))}"
     if shifted and places[best].min() < 0 and share(agree[best]) < 0.8:
         raise BoxwiseError(f"{both}, but most boxes lie on objects of other classes. {_OPTIONS}.")
     # Two files of one kind should agree on their ids. Where they do not, only the user knows which is right.
-    if shifted and theirs.ids is not None and type(mine) is type(theirs):
+    if shifted and theirs.ids is not None and same_kind:
         raise BoxwiseError(f"{both}: {advice[best]}, or --class-offset 0 if the ids are right.")
     disputes = votes.disputes(places[chosen])
     disputed = sum(count for *_, count in disputes) / max(len(votes.actual), 1)

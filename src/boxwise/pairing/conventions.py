@@ -1,12 +1,12 @@
-"""The ways in which files spell a box and number their classes."""
+"""The ways in which files spell a box."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.data.detections import BoxSet, Catalog
+from boxwise.data.detections import BoxSet
 
 Boxes = TypeVar("Boxes", bound=BoxSet)
 
@@ -18,43 +18,6 @@ BOX_FORMATS = {
     "cxcywh": "centre, width and height",
     "yxyx": "two corners with y before x",
 }
-
-
-class _Remarked(Catalog):
-    """A catalog that also remembers something about its file, and still equals a plain one."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Catalog) and (self.ids, self.names) == (other.ids, other.names)
-
-    __hash__ = Catalog.__hash__
-
-
-@dataclass(frozen=True, eq=False)
-class CocoImages(_Remarked):
-    """Images from COCO JSON. `text_ids` are the file's ids where some are text; `listed` marks a whole data set."""
-
-    text_ids: tuple[int | str, ...] | None = None
-    listed: bool = False
-
-
-class Mentioned(_Remarked):
-    """Images known only through their boxes, so that one without objects cannot be told from one without labels."""
-
-
-class Positions(_Remarked):
-    """Class ids that only count the classes from 0, as YOLO's do, and so claim nothing about another file's ids."""
-
-    first: ClassVar[int] = 0
-
-
-class PositionsFromOne(Positions):
-    """The same, as Ultralytics writes them into JSON."""
-
-    first = 1
-
-
-class OneClass(Positions):
-    """The stand-in class of a file that has no classes."""
 
 
 def to_corners(values: np.ndarray, box_format: str) -> np.ndarray:

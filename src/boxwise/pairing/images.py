@@ -6,7 +6,6 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import Catalog, Detections, Truth
-from boxwise.pairing.conventions import Mentioned
 from boxwise.pairing.evidence import CONVINCING, Sample, draw_sample, fit_other_images, share
 from boxwise.pairing.names import loose_stem, match_image_names, positions_in, some
 
@@ -32,7 +31,7 @@ class ImageLookup:
         """Return each image's position in `known`, or -1."""
         if self.by == "id":
             return positions_in(images.ids or (), self.known.ids or ())
-        if text_ids := getattr(self.known, "text_ids", None):
+        if text_ids := self.known.text_ids:
             where = positions_in(tuple(map(str, images.keys)), tuple(map(str, text_ids)))
             if where.min(initial=0) >= 0:
                 return where
@@ -128,7 +127,7 @@ def refuse_strangers(found: Detections, truth: Truth, where: np.ndarray, sure: b
         doubt = f"and {undetected.sum():,} of its own ({lacking}) have no detections. {_CHECK}"
     elif not sure:
         doubt = f"and few boxes fit the rest. {_CHECK}"
-    elif isinstance(truth.images, Mentioned) and truth.counts.all():
+    elif truth.images.mentioned and truth.counts.all():
         doubt = "which lists only images with objects"
     else:
         return

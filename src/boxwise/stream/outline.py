@@ -13,13 +13,12 @@ import polars as pl
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
-from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_CLASSES, BoxSet, Detections, Truth
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_CLASSES, BoxSet, Catalog, Detections, Truth
 from boxwise.formats import Options, read_detections, read_pair
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import from_frame
 from boxwise.formats.parquet import read_lists, with_lists
 from boxwise.formats.reading import Hints, failures_worded
-from boxwise.pairing.conventions import OneClass
 from boxwise.stream.running import Runner
 from boxwise.stream.table import ORDINAL, Table
 
@@ -75,7 +74,7 @@ class _Survey:
         with failures_worded(table.source):
             self.rows, self.extents = _rows_and_extents(table, runner)
             raw = from_frame(self.rows, options.hints, table.source, lambda at: f"row {self.rows[ORDINAL][at] + 1}")
-            raw = replace(raw, classes=OneClass((0,))) if table.classless else raw
+            raw = replace(raw, classes=Catalog((0,), stand_in=True)) if table.classless else raw
             raw = with_lists(raw, [lists for part in table.parts if (lists := read_lists(part))])
         # Warnings count the boxes that they see.
         self.raw = replace(raw, source=f"{table.source} (sampled)")
