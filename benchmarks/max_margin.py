@@ -16,8 +16,9 @@ import numpy as np
 import boxwise
 from boxwise import Detections, MaxMarginLayout, Truth
 from boxwise.baselines.hand_made import HandMade
-from boxwise.baselines.tuner import Tuner, assign_folds, tune
+from boxwise.baselines.tuner import Tuner, tune
 from boxwise.demo.scenes import draw_scenes
+from boxwise.grouping import find_groups
 from boxwise.layout.max_margin.baselines import MultiClassNMS
 from boxwise.layout.max_margin.cutting_planes import TRAINERS, Step, minimise
 from boxwise.layout.max_margin.exact import exact
@@ -184,7 +185,7 @@ def searches(data: DataSet) -> None:
 
 
 def trainers(data: DataSet) -> None:
-    c, tuner = data.model.chosen_C, Tuner(*data.fit, assign_folds(len(data.fit[1].images), 0))
+    c, tuner = data.model.chosen_C, Tuner(*data.fit, find_groups(*data.fit))
     training = Training(*data.fit, tuner, "overlap", "standard", "greedy")
     problem, margins = training.problem(), (1, 0.1, 0.01)
 

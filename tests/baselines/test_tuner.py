@@ -5,7 +5,8 @@ from synthetic import made_up
 
 import boxwise
 from boxwise.baselines.hand_made import HandMade, Squash
-from boxwise.baselines.tuner import Tuner, assign_folds
+from boxwise.baselines.tuner import Tuner
+from boxwise.data.groups import Groups
 
 
 def test_a_rule_over_a_data_set_is_the_rule_on_each_image():
@@ -26,9 +27,10 @@ def test_the_tuner_finds_that_voting_helps_noisy_clusters():
 
 def test_a_folds_setting_owes_nothing_to_its_own_truth():
     found, truth = made_up(60)
-    folds = assign_folds(60, 0)
+    groups = Groups.singles(60)
+    folds = groups.folds(0)
     moved = replace(truth, boxes=truth.boxes + 25 * (folds[truth.image_index, None] == 0))
-    tuners = Tuner(found, truth, folds), Tuner(found, moved, folds)
+    tuners = Tuner(found, truth, groups), Tuner(found, moved, groups)
     for family in ("nms", "soft", "agnostic"):
         assert tuners[0].best(family, without_fold=0) == tuners[1].best(family, without_fold=0)
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.baselines.tuner import Tuner, assign_folds, best_boxes
+from boxwise.baselines.tuner import Tuner, best_boxes
 from boxwise.data.detections import Detections, Truth
+from boxwise.grouping import find_groups
 from boxwise.metrics.ranking import mean_over_classes
 from boxwise.pairing import pair
 
@@ -40,7 +41,7 @@ def compare(
     found, truth = pair(found, truth)
     if len(truth.images) < 2:
         raise BoxwiseError(f"{truth.source} has too few images to tune on some and score on others. Give more.")
-    tuner = Tuner(found, truth, assign_folds(len(truth.images), seed))
+    tuner = Tuner(found, truth, find_groups(found, truth), seed)
     judge = tuner.judge
 
     def row(method: str, kept: Detections, note: str) -> Row:

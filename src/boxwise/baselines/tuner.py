@@ -9,6 +9,7 @@ from boxwise._support.progress import progress
 from boxwise._support.threads import in_threads
 from boxwise.baselines.hand_made import HandMade, Method, Squash
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.groups import Groups
 from boxwise.metrics.matching import match
 from boxwise.metrics.ordering import best_first_in_images
 from boxwise.metrics.ranking import Ranking
@@ -49,11 +50,6 @@ class Judge:
         return float(ap), float(ap50)
 
 
-def assign_folds(image_count: int, seed: int, fold_count: int = 4) -> np.ndarray:
-    """Deal the images into folds, at random."""
-    return np.random.default_rng(seed).permutation(image_count) % fold_count
-
-
 def join_folds(folds: np.ndarray, outputs: list[Detections], like: Detections) -> Detections:
     """Put together one output for each fold's images, in the order of all the images."""
     images = [np.flatnonzero(folds == fold)[output.image_index] for fold, output in enumerate(outputs)]
@@ -79,10 +75,10 @@ class Tuner:
     The families are "nms", "agnostic", "soft", "voting" and "any".
     """
 
-    def __init__(self, found: Detections, truth: Truth, folds: np.ndarray) -> None:
+    def __init__(self, found: Detections, truth: Truth, groups: Groups, seed: int = 0) -> None:
         self.squash = Squash.fit(found, truth)
         self.found = replace(found, scores=self.squash(found.scores), extras={})
-        self.judge, self.folds = Judge(found, truth), folds
+        self.judge, self.groups, self.folds = Judge(found, truth), groups, groups.folds(seed)
         # For each rule: its AP without each fold in turn, then on all images.
         self._aps: dict[HandMade, list[float]] = {}
         voted: tuple[Method, ...] = ("nms", "soft")
@@ -117,4 +113,4 @@ class Tuner:
 def tune(found: Detections, truth: Truth, family: str = "any") -> HandMade:
     """Return the hand-made rule of a family ("nms", "agnostic", "soft", "voting", "any") with the best AP."""
     found, truth = pair(found, truth)
-    return Tuner(found, truth, np.zeros(len(truth.images), np.int64)).best(family)
+    return Tuner(found, truth, Groups.singles(len(truth.images))).best(family)

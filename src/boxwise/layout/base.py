@@ -14,9 +14,10 @@ from boxwise._support.files import AnyPath
 from boxwise._support.progress import progress, remark
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.baselines.hand_made import Squash
-from boxwise.baselines.tuner import Tuner, assign_folds
+from boxwise.baselines.tuner import Tuner
 from boxwise.data.arrays import Kept
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, Truth
+from boxwise.grouping import find_groups
 from boxwise.layout.batch import Batch, one_image
 from boxwise.layout.calibration import Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
@@ -113,7 +114,7 @@ class LayoutModel(ABC):
             )
         rules = vars(self).get("rules", Rules())
         enforcer = Enforcer(rules, ClassMap(catalog))
-        tuner = Tuner(found, truth, assign_folds(len(truth.images), self.seed))
+        tuner = Tuner(found, truth, find_groups(found, truth), self.seed)
         self.catalog, self.max_boxes, self.squash = catalog, tuner.judge.limit, tuner.squash
         held_out, choice = self._learn(found, truth, tuner)
         if enforcer.drops_boxes:

@@ -59,7 +59,7 @@ def summarise(found: Detections, tuner: Tuner, held_out: Detections, choice: str
         nms_figures=nms,
         hand_made_figures=hand_made,
         model_figures=model,
-        gain=gain_interval(rankings[2], rankings[0], judge.classes, seed=seed),
+        gain=gain_interval(rankings[2], rankings[0], judge.classes, groups=tuner.groups, seed=seed),
         choice=choice,
     )
 

@@ -1,4 +1,4 @@
-"""Average precision from matched boxes that are sorted once, and its bootstrap over images."""
+"""Average precision from matched boxes that are sorted once, and its bootstrap over groups of images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from boxwise._jit.compiling import kernel
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.groups import Groups
 from boxwise.metrics.matching import ALL_THRESHOLDS, COCO_MAX_BOXES, IOU_THRESHOLDS, Matches, match
 from boxwise.metrics.ordering import best_first_overall, grouped
 
@@ -148,21 +149,31 @@ class Gain:
 
 
 def gain_interval(
-    ours: Ranking, baseline: Ranking, classes: Classes = None, *, draws: int = 200, level: float = 0.95, seed: int = 0
+    ours: Ranking,
+    baseline: Ranking,
+    classes: Classes = None,
+    *,
+    groups: Groups | None = None,
+    draws: int = 200,
+    level: float = 0.95,
+    seed: int = 0,
 ) -> Gain:
-    """Return how far `ours` beats `baseline` on the same images, with a paired bootstrap interval over images."""
-    images = ours.image_count
+    """Return how far `ours` beats `baseline` on the same images, with a paired bootstrap interval.
+
+    It resamples whole `groups`, or else single images.
+    """
+    units = Groups.singles(ours.image_count) if groups is None else groups
 
     def gain(weights: np.ndarray | None) -> np.ndarray:
         return np.subtract(ours.ap(classes, weights), baseline.ap(classes, weights))
 
     def draw(number: int) -> np.ndarray:
-        return gain(np.bincount(np.random.default_rng([seed, number]).integers(0, images, images), minlength=images))
+        return gain(units.resample(np.random.default_rng([seed, number])))
 
     observed = gain(None)
     # A draw can miss every image that has an object.
     gains = [drawn for drawn in in_threads(draw, range(draws)) if not np.isnan(drawn[0])] or [observed]
     low, middle, high = np.quantile(gains, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     # Resampling biases the AP of rare classes, so the draws give the interval's width and not its place.
-    low, high = low - middle + observed, high - middle + observed
+    low, high = observed + units.widening(level) * (np.array([low, high]) - middle)
     return Gain(*np.stack([observed, low, high], axis=1).ravel().tolist())
