@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.data.origin import Origin
 
 MAX_BOXES_PER_IMAGE = 10_000_000
 MAX_CLASSES = 100_000
@@ -211,9 +212,15 @@ class BoxSet:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Detections(BoxSet):
-    """A detector's boxes for a data set. `scores` is (boxes,) float32; higher is surer."""
+    """A detector's boxes for a data set.
+
+    Attributes:
+        scores: (boxes,) float32; higher is surer.
+        origin: what is known of the detector.
+    """
 
     scores: np.ndarray
+    origin: Origin = field(default_factory=Origin)
     source: str = "the detections"
 
     _COLUMNS: ClassVar[dict[str, type]] = BoxSet._COLUMNS | {"scores": np.float32}
