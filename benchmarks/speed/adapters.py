@@ -15,8 +15,8 @@ import boxwise
 from benchmarks.speed.case import Case
 from boxwise.adapters import supervision, torchvision, transformers, ultralytics
 from boxwise.adapters.onnx import detect
-from boxwise.adapters.raw import centres_of
 from boxwise.formats import read_pair
+from boxwise.pairing.conventions import from_corners
 
 SIDE = 320
 FIT_IMAGES, CALLS = 300, 50
@@ -84,7 +84,7 @@ def _in_ultralytics(model: boxwise.Layout, found: boxwise.Detections) -> Case:
     for yolo in (plain, ultralytics.attach(attached, model)):
         yolo.predict(image)
     inputs = [
-        (torch.tensor(np.hstack([centres_of(boxes) * SIDE, scores]).T[None].copy()), canvas, [image])
+        (torch.tensor(np.hstack([from_corners(boxes, "cxcywh") * SIDE, scores]).T[None].copy()), canvas, [image])
         for boxes, scores in _as_anchors(found, 2100)
     ]
     return _case(
@@ -119,7 +119,7 @@ def _in_transformers(model: boxwise.Layout, found: boxwise.Detections) -> Case:
     inputs = [
         (
             SimpleNamespace(
-                pred_boxes=torch.tensor(centres_of(boxes)[None]), logits=torch.tensor(scores[None]).logit()
+                pred_boxes=torch.tensor(from_corners(boxes, "cxcywh")[None]), logits=torch.tensor(scores[None]).logit()
             ),
             0.3,
             [(SIDE, SIDE)],

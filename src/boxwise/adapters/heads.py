@@ -5,7 +5,8 @@ Columns after the class scores, such as mask coefficients and keypoints, are lef
 
 import numpy as np
 
-from boxwise.adapters.raw import RawBoxes, corners_of, from_class_scores, from_labelled
+from boxwise.adapters.raw import RawBoxes, from_class_scores, from_labelled
+from boxwise.pairing.conventions import to_corners
 
 
 def yolov8(output: np.ndarray, classes: int) -> RawBoxes:
@@ -25,7 +26,7 @@ def end_to_end(output: np.ndarray) -> RawBoxes:
 
 def centred_end_to_end(output: np.ndarray) -> RawBoxes:
     """Decode one row per box: `cx cy w h score class`."""
-    return from_labelled(corners_of(output[:, :4]), output[:, 4], output[:, 5])
+    return from_labelled(to_corners(output[:, :4], "cxcywh"), output[:, 4], output[:, 5])
 
 
 def softmax_queries(centred: np.ndarray, logits: np.ndarray) -> RawBoxes:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.pairing.conventions import to_corners
 
 # The floor that detectors are evaluated at. Weak boxes are evidence about their strong neighbours.
 SCORE_FLOOR = 0.001
@@ -62,20 +63,11 @@ def from_class_scores(centred: np.ndarray, scores: np.ndarray) -> RawBoxes:
     chosen = strongest(flat)
     places, classes = np.divmod(chosen, scores.shape[1])
     rows = live[places]
-    return RawBoxes(corners_of(centred[rows]), flat[chosen], classes, rows)
+    return RawBoxes(to_corners(centred[rows], "cxcywh"), flat[chosen], classes, rows)
 
 
 def size_of(image: np.ndarray) -> Size:
     return image.shape[1], image.shape[0]
-
-
-def corners_of(centred: np.ndarray) -> np.ndarray:
-    half = centred[:, 2:] / 2
-    return np.concatenate([centred[:, :2] - half, centred[:, :2] + half], axis=1)
-
-
-def centres_of(corners: np.ndarray) -> np.ndarray:
-    return np.concatenate([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]], axis=1)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from boxwise.adapters import heads
 from boxwise.adapters.choosing import Choose, Chooser, Recorder
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.collecting import Images, collect
-from boxwise.adapters.raw import Frame, RawBoxes, centres_of
+from boxwise.adapters.raw import Frame, RawBoxes
 from boxwise.data.arrays import as_array
 from boxwise.data.detections import Detections
+from boxwise.pairing.conventions import from_corners
 
 _EVENTS = ("on_predict_start", "on_val_start", "on_pretrain_routine_start")
 # What an NMS-free head reports by default, and so what its exports hold.
@@ -134,7 +135,8 @@ class _Hook:
         max_boxes = options.max_det if options.classes is None else max(len(raw.scores), 1)
         kept = self.choose(raw, options.conf, max_boxes)
         boxes = frame.to_network(kept.boxes)
-        columns = [centres_of(boxes) if self.is_rt_detr else boxes, kept.scores, kept.classes, trailing[kept.rows]]
+        boxes = from_corners(boxes, "cxcywh" if self.is_rt_detr else "xyxy")
+        columns = [boxes, kept.scores, kept.classes, trailing[kept.rows]]
         return kept.rows, np.column_stack(columns)
 
 

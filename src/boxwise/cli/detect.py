@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from boxwise._support.errors import BoxwiseError
 from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, PerClass
+from boxwise.cli.options import parse_size
 from boxwise.cli.text import printable
 
 
@@ -49,16 +49,9 @@ def command(
         per_class=per_class,
         split=split,
         names=None if classes is None else dict(zip(classes.ids or (), classes.names or (), strict=True)),
-        size=None if input_size is None else _size(input_size),
+        size=None if input_size is None else parse_size(input_size, "--input-size", may_be_square=True),
         layout=layout,
     )
     formats.write_detections(found, output)
     kind = "boxes" if model else "raw boxes"
     print(f"Wrote {len(found):,} {kind} for {len(found.images):,} images to {printable(output)}")
-
-
-def _size(text: str) -> tuple[int, int]:
-    sides = text.lower().replace("×", "x").split("x")
-    if len(sides) > 2 or not all(side.isdecimal() for side in sides):
-        raise BoxwiseError(f"--input-size is {text!r}. Write it like 640, or like 640x384 for width and height.")
-    return int(sides[0]), int(sides[-1])

@@ -26,6 +26,13 @@ def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
+def parse_size(text: str, option: str, may_be_square: bool = False) -> tuple[int, int]:
+    sides = text.lower().replace("×", "x").split("x")
+    if not 2 - may_be_square <= len(sides) <= 2 or not all(side.isdecimal() and int(side) for side in sides):
+        raise BoxwiseError(f"{option} is {text!r}. Write it like 640x480, for width and height.")
+    return int(sides[0]), int(sides[-1])
+
+
 @dataclass(frozen=True)
 class Reading:
     """What the user says about the input. Each field is an option, and a keyword of `read_detections`."""
@@ -52,10 +59,7 @@ class Reading:
         """Return the options as `read_detections` and `read_pair` take them."""
         options = asdict(self)
         if self.image_size is not None:
-            sides = self.image_size.lower().replace("×", "x").split("x")
-            if len(sides) != 2 or not all(side.isdecimal() and int(side) for side in sides):
-                raise BoxwiseError(f"--image-size is {self.image_size!r}. Write it like 640x480.")
-            options["image_size"] = tuple(map(int, sides))
+            options["image_size"] = parse_size(self.image_size, "--image-size")
         if self.class_map:
             if wrong := [entry for entry in self.class_map if "=" not in entry]:
                 raise BoxwiseError(f"--class-map is {wrong[0]!r}. Write it like motorcycle=motorbike.")

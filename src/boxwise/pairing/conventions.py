@@ -33,8 +33,8 @@ def to_corners(values: np.ndarray, box_format: str) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore"):
         for axis in (0, 1):
             start, side = values[:, axis], values[:, axis + 2]
-            corners[:, axis] = start if box_format == "xywh" else start - side / 2
-            np.add(corners[:, axis], side, out=corners[:, axis + 2])
+            reach = side if box_format == "xywh" else side / 2
+            corners[:, axis], corners[:, axis + 2] = start if box_format == "xywh" else start - reach, start + reach
     return corners
 
 
@@ -42,8 +42,8 @@ def from_corners(corners: np.ndarray, box_format: str) -> np.ndarray:
     """Undo `to_corners`."""
     if box_format in ("xyxy", "yxyx"):
         return to_corners(corners, box_format)
-    start, sides = corners[:, :2], corners[:, 2:] - corners[:, :2]
-    return np.hstack([start if box_format == "xywh" else start + sides / 2, sides])
+    low, high = corners[:, :2], corners[:, 2:]
+    return np.concatenate([low if box_format == "xywh" else (low + high) / 2, high - low], axis=1)
 
 
 def are_shares(corners: np.ndarray) -> bool:
