@@ -20,8 +20,7 @@ from synthetic import made_up
 
 import boxwise
 from boxwise import formats
-from boxwise.formats import coco, images
-from boxwise.formats.reading import Hints, failures_worded
+from boxwise.formats import images
 
 INPUTS = Path(__file__).parent / "formats/inputs"
 _WORD = re.compile(rb'"[^"\n]*"|[-+\w.]+')
@@ -208,13 +207,6 @@ def reader_targets(folder: Path) -> dict[str, Target]:
 
         return Target(path, use)
 
-    def scan() -> None:
-        with failures_worded(named):
-            if coco._scan(named, Hints(True)) is None:
-                raise boxwise.BoxwiseError("left to the general reader")
-        # What the scanner accepts must be JSON.
-        json.loads(named.read_bytes().decode(errors="replace").replace("\\", ""), parse_int=str)
-
     def open_images() -> None:
         for file in images.list_images(folder / "images"):
             images.image_size(file)
@@ -224,7 +216,6 @@ def reader_targets(folder: Path) -> dict[str, Target]:
     tables |= {"spreadsheet CSV": "csv-from-a-spreadsheet/found.csv", "COCO results": "coco/found.json"}
     return {name: pairing(folder / file, folder / file) for name, file in tables.items()} | {
         "COCO results with names": pairing(named, named),
-        "COCO scanner": Target(named, scan),
         "COCO truth": pairing(truth),
         "CSV truth": pairing(folder / "truth.csv", labels=folder / "truth.csv"),
         "YOLO predictions": pairing(yolo / "found", yolo / "found"),

@@ -1,15 +1,8 @@
 import json
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from boxwise import BoxwiseError, BoxwiseWarning, read_detections, read_truth, write_detections
-from boxwise.formats import coco, coco_scan
-from boxwise.formats.reading import Hints
 
 
 def edit(path, change):
@@ -97,46 +90,3 @@ def test_annotations_of_unlisted_images_are_left_out(case):
     with pytest.warns(BoxwiseWarning, match="2 annotations"):
         truth = read_truth(edit(case("coco") / "truth.json", lambda data: data["images"].pop(0)))
     assert truth.counts.tolist() == [2, 2, 1, 0]
-
-
-NUMBERS = st.one_of(st.integers(-5, 2000), st.floats(-1e6, 1e6).filter(lambda x: x == 0 or abs(x) > 1e-30))
-ROWS = st.fixed_dictionaries(
-    {
-        "image_id": st.sampled_from([0, 7, 10**12, "a", 'q"}, \\']),
-        "category_id": st.integers(0, 9),
-        "bbox": st.lists(NUMBERS, min_size=4, max_size=4),
-        "score": NUMBERS,
-    }
-)
-
-
-@given(st.lists(ROWS, min_size=1, max_size=12), st.booleans(), st.sampled_from([None, 0, 2]), st.randoms())
-def test_the_scanner_equals_the_general_reader(rows, named, indent, random):
-    for row in rows if named else ():
-        row |= {"file_name": f"é{row['image_id']}.jpg", "category_name": f"class {row['category_id']}"}
-    rows = [dict(random.sample(sorted(row.items()), len(row))) for row in rows]
-    with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(coco_scan, "_CHUNK_BYTES", 300)
-        (file := Path(folder, "a.json")).write_text(json.dumps(rows, indent=indent, ensure_ascii=bool(indent)), "utf-8")
-        scanned, general = coco._scan(file, Hints(True)), coco.read(file, Hints(True))
-    assert scanned.images == general.images
-    assert [scanned.classes.keys[at] for at in scanned.labels] == [general.classes.keys[at] for at in general.labels]
-    np.testing.assert_array_equal(scanned.offsets, general.offsets)
-    np.testing.assert_array_equal(scanned.scores, general.scores)
-    np.testing.assert_allclose(scanned.boxes, general.boxes, rtol=2e-7, atol=1e-9)
-
-
-ROW = '{"image_id":1,"category_id":2,"bbox":[1,2,30,40],"score":0.5}'
-
-
-@pytest.mark.parametrize(
-    "text",
-    [f"[{ROW},]", f"[{ROW},", f"[{ROW}", f"[{ROW}]]", f"[{ROW} {ROW}]"]
-    + [
-        f"[{ROW.replace(*change)}]"
-        for change in [("0.5", "NaN"), ("0.5", "0."), (",40", ""), ("}", ',"area":1}'), (',"score":0.5', "")]
-    ],
-)
-def test_the_scanner_leaves_anything_unusual_to_the_general_reader(tmp_path, text):
-    (tmp_path / "a.json").write_text(text)
-    assert coco_scan.scan_results(tmp_path / "a.json", True) is None

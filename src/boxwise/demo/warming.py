@@ -13,7 +13,6 @@ from boxwise._support.progress import remark
 from boxwise.adapters.onnx.pixels import YoloInput
 from boxwise.baselines.hand_made import Squash
 from boxwise.demo.scenes import Scenes, draw_scenes
-from boxwise.formats.coco_scan import scan_results
 from boxwise.formats.images import open_image
 from boxwise.scan.templates import train_templates
 
@@ -28,9 +27,7 @@ def warm_up() -> None:
         found = train_templates(scenes.pixels, scenes.truth).detect(scenes.pixels, scenes.truth.images)
         found = replace(found, scores=Squash.fit(found, scenes.truth)(found.scores))
         _warm_layouts(found, scenes, folder)
-        remark("Readers and detectors")
-        boxwise.write_detections(found, folder / "found.json")
-        scan_results(folder / "found.json", True)
+        remark("Detectors")
         YoloInput((64, 64))(open_image(next((folder / "images").iterdir())))
         if find_spec("cv2"):
             remark("The joint detector")

@@ -17,12 +17,10 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.coco_output import write as write
 from boxwise.formats.extras import as_derived
-from boxwise.formats.reading import LARGEST_ID, Hints, as_text, assemble, catalog_of_ids, read_bytes
+from boxwise.formats.reading import LARGEST_ID, Hints, as_text, assemble, read_bytes
 from boxwise.pairing.conventions import to_corners
 from boxwise.pairing.names import loose_stem, positions_in, some
 
-# Below this size, loading the compiled scanner costs more than it saves.
-SCAN_FROM_BYTES = 2 << 20
 Key = int | float | str
 
 
@@ -92,8 +90,6 @@ def _content(path: Path) -> bytes:
 
 
 def read(path: Path, hints: Hints) -> BoxSet:
-    if path.stat().st_size >= SCAN_FROM_BYTES and (scanned := _scan(path, hints)) is not None:
-        return scanned
     content = _content(path)
     if re.match(rb"\s*\[", content):
         first = re.match(rb"\s*\[\s*\{[^{}]*", content)
@@ -284,28 +280,3 @@ def _without_orphans(index: np.ndarray, hints: Hints, scores: np.ndarray | None,
         fields["extras"] = {name: column[kept] for name, column in fields["extras"].items()}
         index, scores = index[kept], None if scores is None else scores[kept]
     return assemble(index, hints, scores, **fields)
-
-
-def _scan(path: Path, hints: Hints) -> BoxSet | None:
-    """Read a plain list of results with the compiled scanner. None leaves anything unusual to the general path."""
-    with path.open("rb") as file:
-        if not re.match(rb"\s*\[", file.read(256)):
-            return None
-    from boxwise.formats.coco_scan import scan_results
-
-    if (scan := scan_results(path, corners_from_sides=hints.box_format in (None, "xywh"))) is None:
-        return None
-    try:
-        # Only the first box of each run of one image, and of each class, is decoded for its names.
-        images, runs = _result_images(msgspec.json.decode(scan.text_of(scan.run_starts), type=list[Row]))
-        ids, by_id = catalog_of_ids(scan.class_ids)
-        examples = np.empty(len(ids), np.int64)
-        examples[by_id] = np.arange(len(by_id))
-        rows = msgspec.json.decode(scan.text_of(examples), type=list[Row])
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    classes, labels = _result_classes(rows, images)
-    index = np.repeat(runs, np.diff(scan.run_starts, append=len(scan.scores)))
-    boxes = to_corners(scan.boxes, "xyxy" if hints.box_format in (None, "xywh") else hints.box_format)
-    fields = {"boxes": boxes, "labels": labels.take(by_id), "images": images, "classes": classes, "source": str(path)}
-    return assemble(index, hints, scan.scores, **fields)
