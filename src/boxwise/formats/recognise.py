@@ -5,7 +5,9 @@ from pathlib import Path
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.formats.images import files_under
+from boxwise.formats.reading import read_bytes
 
+MAX_YAML_BYTES = 1 << 20
 VOC_RESULTS_PREFIX = re.compile(r"^(comp\d_([0-9a-f-]{36}_)?)?det_[A-Za-z0-9]+_")
 _BY_SUFFIX = {
     ".json": "coco",
@@ -95,12 +97,17 @@ def mot_files(path: Path, scored: bool | None) -> dict[str, Path]:
     return {file.stem: file for file in sorted(path.glob("*.txt")) if file.is_file() and file.name != "labels.txt"}
 
 
-def _of_folder(path: Path, scored: bool | None) -> tuple[str, Path]:
-    if any(path.glob("*.y*ml")):
-        from boxwise.formats.yolo_set import find_yaml
+def find_yaml(folder: Path) -> Path | None:
+    """Return the file that describes the data set in this folder, if there is one."""
+    files = sorted(file for pattern in ("*.yaml", "*.yml") for file in folder.glob(pattern) if file.is_file())
+    usual = [file for file in files if file.stem in ("data", "dataset")]
+    described = usual or [file for file in files if b"names:" in read_bytes(file, MAX_YAML_BYTES)]
+    return described[0] if usual or len(described) == 1 else None
 
-        if described := find_yaml(path):
-            return "yolo_set", described
+
+def _of_folder(path: Path, scored: bool | None) -> tuple[str, Path]:
+    if described := find_yaml(path):
+        return "yolo_set", described
     if (path / "labels").is_dir() and any((path / "labels").rglob("*.txt")):
         return "yolo", path
     if any(path.glob("[Aa]nnotations/*.xml")):

@@ -15,21 +15,12 @@ from boxwise.formats import yolo
 from boxwise.formats.folders import write_text
 from boxwise.formats.images import files_under, image_sizes
 from boxwise.formats.reading import Hints, as_text, no_such_split, read_bytes, read_lines
-from boxwise.formats.recognise import box_files
+from boxwise.formats.recognise import MAX_YAML_BYTES, box_files, find_yaml
 from boxwise.pairing.names import IMAGE_SUFFIXES, without_suffix
 
-MAX_YAML_BYTES = 1 << 20
 # In the order in which one is chosen by default.
 _SPLITS = ("val", "valid", "validation", "test", "train", "minival", "unlisted")
 _NOTHING = ("", "null", "~", None)
-
-
-def find_yaml(folder: Path) -> Path | None:
-    """Return the file that describes the data set in this folder, if there is one."""
-    files = sorted(file for pattern in ("*.yaml", "*.yml") for file in folder.glob(pattern) if file.is_file())
-    usual = [file for file in files if file.stem in ("data", "dataset")]
-    described = usual or [file for file in files if b"names:" in read_bytes(file, MAX_YAML_BYTES)]
-    return described[0] if usual or len(described) == 1 else None
 
 
 class DataSet:
