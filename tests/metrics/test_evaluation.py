@@ -73,7 +73,7 @@ def test_figures_equal_pycocotools_with_ties_crowds_and_inverted_boxes(seed):
 
 
 def test_a_crowded_image_warns_of_the_cap_and_can_be_scored_whole():
-    found, truth = awkward(0, images=1, classes=1, objects=150, boxes=300, field=40)
+    found, truth = awkward(0, images=1, classes=1, objects=330, boxes=300, field=40)
     with pytest.warns(BoxwiseWarning, match="--max-boxes"):
         np.testing.assert_allclose(twelve(evaluate(found, truth)), pycocotools(found, truth).stats, atol=1e-12)
     whole = evaluate(found, truth, max_boxes=300)
@@ -122,8 +122,9 @@ def test_voc_ap_by_class_pooled_and_by_image_equals_a_slow_version(protocol):
     assert result["image_AP"] == pytest.approx(np.mean(by_image))
 
 
-def test_best_overlap_equals_a_search_of_all_objects():
-    found, truth = awkward(1, images=2, classes=2, objects=400, field=30)
+@pytest.mark.parametrize("objects", [400, 1040])
+def test_best_overlap_equals_a_search_of_all_objects(objects):
+    found, truth = awkward(1, images=2, classes=2, objects=objects, field=30)
     rows, overlaps = best_overlap(found, truth)
     for row in range(len(found)):
         slow = overlaps_of(found, truth, row) * ~truth.ignored

@@ -13,7 +13,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.ordering import best_first_in_images
-from boxwise.metrics.truth_index import TruthIndex, enter_image, exact_box, index_truth, leave_image, next_touching
+from boxwise.metrics.truth_index import TruthIndex, enter_image, touching
 from boxwise.ops.geometry import Box, inside, iou
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -67,10 +67,10 @@ def match(
     """
     _check_paired(found, truth)
     order = np.arange(len(found)) if in_order else best_first_in_images(found)
-    index = index_truth(truth, truth.labels)
+    index = TruthIndex.of(truth, truth.labels)
     counted = counted_objects(truth)
-    wanted = (counted[index.rows] * np.uint16(ALL_THRESHOLDS)).view(np.int64).ravel()
-    crowds, taken = truth.ignored[index.rows], np.zeros(len(truth), np.int64)
+    wanted = (counted * np.uint16(ALL_THRESHOLDS)).view(np.int64).ravel()
+    taken = np.zeros(len(truth), np.int64)
     hits, ignored = np.zeros(len(found), np.int64), np.zeros(len(found), np.int64)
     truth_rows, ranks = np.full(len(found), -1), np.empty(len(found), np.int32)
     cap = len(found) if max_boxes is None else min(int(max_boxes), len(found))
@@ -80,8 +80,8 @@ def match(
         _match_images(
             *span,
             (found.boxes, found.labels, found.offsets, order),
-            index,
-            (wanted, crowds, taken),
+            index.for_one_thread(),
+            (truth.boxes, wanted, truth.ignored, taken),
             cap,
             bool(voc),
             (_class_runs(found), np.zeros(len(found.classes), np.int32), np.empty(most, np.int64), np.empty(most)),
@@ -99,13 +99,15 @@ def best_overlap(found: Detections, truth: Truth, *, any_class: bool = False) ->
     """
     _check_paired(found, truth)
     labels = np.zeros_like(found.labels) if any_class else found.labels
-    index = index_truth(truth, np.zeros_like(truth.labels) if any_class else truth.labels)
+    index = TruthIndex.of(truth, np.zeros_like(truth.labels) if any_class else truth.labels)
     rows, overlaps = np.full(len(found), -1), np.zeros(len(found), np.float32)
-    given = found.boxes, labels, found.offsets
-    in_threads(
-        lambda span: _overlap_images(*span, given, index, truth.ignored, _class_runs(found), rows, overlaps),
-        image_spans(found.offsets),
-    )
+    given, objects = (found.boxes, labels, found.offsets), (truth.boxes, truth.ignored)
+
+    def work(span: tuple[int, int]) -> None:
+        scratch = _class_runs(found), np.empty(truth.counts.max(initial=0), np.int64)
+        _overlap_images(*span, given, index.for_one_thread(), objects, scratch, rows, overlaps)
+
+    in_threads(work, image_spans(found.offsets))
     return rows, overlaps
 
 
@@ -145,34 +147,32 @@ def _sizes_outside(area: float) -> int:
 
 
 @inlined
+def _exact_box(boxes: np.ndarray, row: int) -> Box:
+    """Read a box as float64, in which an IoU that lies on a threshold falls as it does in pycocotools."""
+    return np.float64(boxes[row, 0]), np.float64(boxes[row, 1]), np.float64(boxes[row, 2]), np.float64(boxes[row, 3])
+
+
+@inlined
 def _within_reach(
-    box: Box,
-    index: TruthIndex,
-    first: int,
-    stop: int,
-    crowds: np.ndarray,
-    voc: bool,
-    near: np.ndarray,
-    overlaps: np.ndarray,
+    box: Box, objects: np.ndarray, crowds: np.ndarray, voc: bool, near: np.ndarray, touched: int, overlaps: np.ndarray
 ) -> int:
-    """List in `near` the objects that `box` could match, closest first, and return their count."""
+    """Of the first `touched` rows in `near`, keep those that `box` could match, closest first. Return their count."""
     count = 0
-    at = next_touching(index.bounds, box, first, stop)
-    while at < stop:
-        other = exact_box(index.bounds, len(index.bounds) // 2 + at)
+    for place in range(touched):
+        at = near[place]
+        other = _exact_box(objects, at)
         overlap = inside(box, other) if crowds[at] and not voc else iou(box, other)
         if overlap >= IOU_THRESHOLDS[0]:
             slot = count
             while slot > 0:
                 # COCO gives a tie to the later object, VOC to the earlier.
-                wins_tie = (index.rows[at] > index.rows[near[slot - 1]]) != voc
+                wins_tie = (at > near[slot - 1]) != voc
                 if overlap < overlaps[slot - 1] or (overlap == overlaps[slot - 1] and not wins_tie):
                     break
                 near[slot], overlaps[slot] = near[slot - 1], overlaps[slot - 1]
                 slot -= 1
             near[slot], overlaps[slot] = at, overlap
             count = 1 if voc else count + 1
-        at = next_touching(index.bounds, box, at + 1, stop)
     return count
 
 
@@ -189,7 +189,7 @@ def _match_images(
     results: tuple,
 ) -> None:
     boxes, labels, offsets, order = found
-    wanted, crowds, taken = objects
+    object_boxes, wanted, crowds, taken = objects
     runs, seen, near, overlaps = scratch
     hits, ignored, truth_rows, ranks = results
     for image in range(first, stop):
@@ -203,8 +203,9 @@ def _match_images(
                 ignored[row] = _EVERYTHING
                 continue
 
-            box = exact_box(boxes, row)
-            count = _within_reach(box, index, runs[label, 0], runs[label, 1], crowds, voc, near, overlaps)
+            box = _exact_box(boxes, row)
+            touched = touching(index.slots, box, runs[label, 0], runs[label, 1], near)
+            count = _within_reach(box, object_boxes, crowds, voc, near, touched, overlaps)
             # Objects to be found come first; the others take what is left.
             hit = excused = 0
             for slot in range(count):
@@ -213,7 +214,7 @@ def _match_images(
                 taken[at] |= won
                 hit |= won
                 if won & 1:
-                    truth_rows[row] = index.rows[at]
+                    truth_rows[row] = at
             for slot in range(count):
                 at = near[slot]
                 won = _thresholds_reached(overlaps[slot]) & ~(wanted[at] | taken[at] | hit | excused)
@@ -226,7 +227,6 @@ def _match_images(
             hits[row], ignored[row] = hit, excused | (outside & ~hit)
         for row in range(offsets[image], offsets[image + 1]):
             seen[labels[row]] = 0
-        leave_image(index, image, runs)
 
 
 @kernel
@@ -235,23 +235,20 @@ def _overlap_images(
     stop: int,
     found: tuple,
     index: TruthIndex,
-    ignored: np.ndarray,
-    runs: np.ndarray,
+    objects: tuple,
+    scratch: tuple,
     rows: np.ndarray,
     overlaps: np.ndarray,
 ) -> None:
     boxes, labels, offsets = found
-    bounds = index.bounds
+    object_boxes, ignored = objects
+    runs, near = scratch
     for image in range(first, stop):
         enter_image(index, image, runs)
         for row in range(offsets[image], offsets[image + 1]):
-            box, best = exact_box(boxes, row), 0.0
-            end = runs[labels[row], 1]
-            at = next_touching(bounds, box, runs[labels[row], 0], end)
-            while at < end:
-                overlap = iou(box, exact_box(bounds, len(bounds) // 2 + at))
-                if overlap > best and not ignored[index.rows[at]]:
-                    best, rows[row] = overlap, index.rows[at]
-                at = next_touching(bounds, box, at + 1, end)
+            box, best = _exact_box(boxes, row), 0.0
+            for place in range(touching(index.slots, box, runs[labels[row], 0], runs[labels[row], 1], near)):
+                overlap = iou(box, _exact_box(object_boxes, near[place]))
+                if overlap > best and not ignored[near[place]]:
+                    best, rows[row] = overlap, near[place]
             overlaps[row] = best
-        leave_image(index, image, runs)

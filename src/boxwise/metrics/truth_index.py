@@ -1,94 +1,73 @@
-"""Finding the objects that a box touches, in time logarithmic in the objects of its image."""
+"""The truth's objects in the spatial index: those of one image and class are a run of its slots."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from boxwise._jit.compiling import inlined
+from boxwise._jit.compiling import inlined, kernel
+from boxwise._jit.lanes import WIDTH, bits, lowest_bit
 from boxwise.data.detections import Truth
-from boxwise.metrics.ordering import descending_keys
 from boxwise.ops.geometry import Box
+from boxwise.ops.spatial import GROUP, Index, boxes_from, build_index, find_leaves
 
-# Up to this many objects of one class in an image, their order does not affect speed.
-_FEW = 32
+# Up to this long, a run is quicker to read whole. Most data then needs no tree, nor waits for one to compile.
+_SHORT_RUN = 256
+
+
+@kernel
+def _with_tree(boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> Index:
+    return build_index(boxes, scores, groups)
 
 
 class TruthIndex(NamedTuple):
-    """Objects sorted by image, class and place, as the leaves of a binary tree of bounding boxes.
+    """`labels` has each slot's class, and `offsets` each image's first slot."""
 
-    Attributes:
-        rows: each sorted object's row in the truth.
-        labels: each sorted object's class.
-        offsets: the truth's own.
-        bounds: (2 × leaves, 4). Node `n` bounds the nodes `2n` and `2n + 1`; object `i` is node `leaves + i`.
-    """
-
-    rows: np.ndarray
+    slots: Index
     labels: np.ndarray
     offsets: np.ndarray
-    bounds: np.ndarray
 
+    @classmethod
+    def of(cls, truth: Truth, labels: np.ndarray) -> "TruthIndex":
+        groups = truth.image_index * (int(labels.max(initial=0)) + 1) + labels
+        rows = np.argsort(groups, kind="stable")
+        if np.any(groups[rows[_SHORT_RUN:]] == groups[rows[:-_SHORT_RUN]]):
+            numbered = np.unique(groups, return_inverse=True)[1].astype(np.int32)
+            slots = _with_tree(truth.boxes, np.zeros(len(rows), np.float32), numbered)
+        else:
+            cells = np.zeros((4, len(rows) + WIDTH), np.float32)
+            cells[:, : len(rows)] = truth.boxes.take(rows, axis=0).T
+            slots = Index(cells, cells, rows, rows[:0], rows[:0])
+        return cls(slots, labels[slots.rows], truth.offsets)
 
-def index_truth(truth: Truth, labels: np.ndarray) -> TruthIndex:
-    groups = truth.image_index * (int(labels.max(initial=0)) + 1) + labels
-    rows = np.argsort(groups, kind="stable")
-    groups = groups[rows]
-    if np.any(groups[_FEW:] == groups[:-_FEW]):
-        _order_in_space(rows, groups, truth.boxes)
-    leaves = 1 << max(len(rows) - 1, 0).bit_length()
-    bounds = np.zeros((2 * leaves, 4), np.float32)
-    bounds[leaves : leaves + len(rows)] = truth.boxes.take(rows, axis=0)
-    while leaves := leaves // 2:
-        children = bounds[2 * leaves : 4 * leaves]
-        for side, outermost in enumerate((np.minimum, np.minimum, np.maximum, np.maximum)):
-            outermost(children[::2, side], children[1::2, side], out=bounds[leaves : 2 * leaves, side])
-    return TruthIndex(rows, labels[rows], truth.offsets, bounds)
-
-
-def _order_in_space(rows: np.ndarray, groups: np.ndarray, boxes: np.ndarray) -> None:
-    """Reorder each large group as a k-d tree: every block of the binary tree is cut in four, along x and y in turn."""
-    _, counts = np.unique(groups, return_counts=True)
-    places = np.flatnonzero(np.repeat(counts > _FEW, counts))
-    centres = boxes[:, :2] + boxes[:, 2:]
-    for turn, shift in enumerate(range(int(counts.max()).bit_length(), 1, -2)):
-        blocks = np.cumsum(np.diff(groups[places] + (places >> shift), prepend=0) != 0)
-        keys = (blocks << 32) + descending_keys(centres[rows[places], turn % 2])
-        rows[places] = rows[places[np.argsort(keys, kind="stable")]]
+    def for_one_thread(self) -> "TruthIndex":
+        return self._replace(slots=self.slots._replace(queue=self.slots.queue.copy()))
 
 
 @inlined
 def enter_image(index: TruthIndex, image: int, runs: np.ndarray) -> None:
-    """Set `runs[label]` to the first and the stop position of each class that the image has."""
-    for at in range(index.offsets[image + 1] - 1, index.offsets[image] - 1, -1):
-        runs[index.labels[at], 0] = at
+    """Set `runs[label]` to the first and the stop slot of each class that the image has, and empty the last image's."""
+    for at in range(index.offsets[max(image - 1, 0)], index.offsets[image]):
+        runs[index.labels[at], 0] = runs[index.labels[at], 1] = 0
     for at in range(index.offsets[image], index.offsets[image + 1]):
+        if not runs[index.labels[at], 1]:
+            runs[index.labels[at], 0] = at
         runs[index.labels[at], 1] = at + 1
 
 
 @inlined
-def leave_image(index: TruthIndex, image: int, runs: np.ndarray) -> None:
-    for at in range(index.offsets[image], index.offsets[image + 1]):
-        runs[index.labels[at], 1] = 0
-
-
-@inlined
-def next_touching(bounds: np.ndarray, box: Box, at: int, stop: int) -> int:
-    """Return the first position from `at` whose object touches `box`; `stop` or more if there is none."""
-    node, span = len(bounds) // 2 + at, 1
-    while at < stop:
-        across = (bounds[node, 0] < box[2]) & (box[0] < bounds[node, 2])
-        if across & (bounds[node, 1] < box[3]) & (box[1] < bounds[node, 3]):
-            if span == 1:
-                break
-            node, span = 2 * node, span >> 1
-        else:
-            at, node = at + span, node + 1
-            while at + 2 * span <= stop and not node & 1:
-                node, span = node >> 1, 2 * span
-    return at
-
-
-@inlined
-def exact_box(boxes: np.ndarray, row: int) -> Box:
-    """Read a box as float64, in which an IoU that lies on a threshold falls as it does in pycocotools."""
-    return np.float64(boxes[row, 0]), np.float64(boxes[row, 1]), np.float64(boxes[row, 2]), np.float64(boxes[row, 3])
+def touching(slots: Index, box: Box, first: int, stop: int, rows: np.ndarray) -> int:
+    """List in `rows` the objects of a run that touch `box`, and return their count."""
+    head, tail, count, long = first // WIDTH, (stop + WIDTH - 1) // WIDTH, 0, stop - first > _SHORT_RUN
+    if long:
+        head, tail = find_leaves(slots, box, slots.cells[GROUP, first], slots.cells[GROUP, first])
+    for at in range(head, tail):
+        leaf = slots.queue[at] if long else at * WIDTH
+        x1, y1, x2, y2 = boxes_from(slots.cells, leaf)
+        lanes = bits((x1 < box[2]) & (y1 < box[3]) & (x2 > box[0]) & (y2 > box[1]))
+        while lanes:
+            slot = leaf + lowest_bit(lanes)
+            lanes &= lanes - 1
+            if first <= slot < stop:
+                rows[count] = slots.rows[slot]
+                count += 1
+    return count
