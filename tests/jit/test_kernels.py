@@ -20,11 +20,6 @@ def log_and_exp(table):
         store(table, 1, at, exp(load(table, 1, at)))
 
 
-@numba.njit
-def sort(scores):
-    return best_first(scores)
-
-
 def test_log_and_exp_reach_float32_precision():
     table = np.float32([np.geomspace(1e-30, 1e30, 4000), np.linspace(-70, 70, 4000)])
     expected = np.log(table[0].astype(float)), np.exp(table[1].astype(float))
@@ -35,7 +30,7 @@ def test_log_and_exp_reach_float32_precision():
 @given(st.lists(st.floats(width=32, allow_nan=False), max_size=300))
 def test_scores_sort_as_a_stable_sort_does(scores):
     scores = np.float32(scores)
-    assert sort(scores).tolist() == np.argsort(-scores, kind="stable").tolist()
+    assert best_first(scores).tolist() == np.argsort(-scores, kind="stable").tolist()
 
 
 def run_small_kernel(cache):

@@ -9,7 +9,8 @@ import numpy as np
 
 from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.matching import Matches, match
-from boxwise.metrics.ordering import best_first, grouped
+from boxwise.metrics.ordering import grouped
+from boxwise.ops.spatial import best_first
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Curve:
     @classmethod
     def of(cls, scores: np.ndarray, right: np.ndarray, objects: int) -> "Curve":
         """Build from boxes in any order: their scores, whether each is a hit, and the count of objects."""
-        scores = np.asarray(scores, np.float32)
+        scores = np.array(scores, np.float32)
         order = best_first(scores)
         scores = scores[order]
         ends = np.flatnonzero(np.diff(scores, append=-np.inf))

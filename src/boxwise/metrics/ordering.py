@@ -4,6 +4,7 @@ import numpy as np
 
 from boxwise._jit.compiling import kernel
 from boxwise.data.detections import Catalog, Detections, offsets_of
+from boxwise.ops.spatial import best_first
 
 
 def descending_keys(scores: np.ndarray) -> np.ndarray:
@@ -11,17 +12,6 @@ def descending_keys(scores: np.ndarray) -> np.ndarray:
     # Adding zero turns -0.0 into 0.0, with which it ties.
     bits = (np.float32(0) - scores).view(np.int32)
     return (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64)
-
-
-def best_first(scores: np.ndarray) -> np.ndarray:
-    """Return the rows by falling float32 score. Ties keep their order."""
-    # NumPy vectorises its sort of plain integers, and not its stable argsort.
-    keys = descending_keys(scores)
-    keys <<= 32
-    keys |= np.arange(len(keys))
-    keys.sort()
-    keys &= 0xFFFFFFFF
-    return keys
 
 
 def grouped(rows: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise._jit.compiling import inlined, step
+from boxwise._jit.compiling import inlined, kernel, step
 from boxwise._jit.lanes import WIDTH, bits, count_true, highest, lane, load, lowest_bit, padded, splat, store, where
 from boxwise.ops.geometry import Box, box_at
 
@@ -94,7 +94,7 @@ def _order_by_counting(scores: np.ndarray, order: np.ndarray, table: np.ndarray)
             order[int(lane(ranks, at - first))] = at
 
 
-@step
+@kernel
 def best_first(scores: np.ndarray) -> np.ndarray:
     """Return the positions of float32 scores, highest first, ties in order."""
     order, ordered = np.empty(len(scores), np.int64), True
