@@ -16,7 +16,9 @@ def test_a_curve_with_tied_scores_equals_scikit_learn():
     scores, right = rng.integers(-5, 20, 300) / 4, rng.random(300) < 0.4
     precision, recall, thresholds = precision_recall_curve(right, scores)
     curve = Curve.of(scores, right, right.sum())
-    np.testing.assert_allclose(astuple(curve)[:3], [thresholds[::-1], precision[-2::-1], recall[-2::-1]])
+    np.testing.assert_allclose(
+        [curve.thresholds, curve.precision, curve.recall], [thresholds[::-1], precision[-2::-1], recall[-2::-1]]
+    )
 
 
 def test_interpolated_curves_average_to_ap50():
@@ -29,7 +31,7 @@ def test_interpolated_curves_average_to_ap50():
 
 def test_operating_points():
     curve = Curve.of([9, 8, 7, 6, 5, 4, 3], [0, 1, 1, 1, 0, 0, 1], objects=4)
-    assert astuple(curve.best_f1()) == pytest.approx((6, 3 / 4, 3 / 4, 3 / 4))
+    assert astuple(curve.best_f1())[:4] == pytest.approx((6, 3 / 4, 3 / 4, 3 / 4))
     assert curve.at_precision(0.6).threshold == 6
     assert curve.at_precision(0.5).threshold == 3
     assert curve.at_recall(0.2).threshold == 6

@@ -22,10 +22,11 @@ from boxwise.layout.batch import Batch, one_image
 from boxwise.layout.calibration import Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.explanation import Account, Outcome
-from boxwise.layout.operating import HeldOutCounts, OperatingPoint
+from boxwise.layout.operating import HeldOutCounts
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
 from boxwise.layout.summary import Summary, check_likeness, fingerprints, summarise
+from boxwise.metrics.curves import OperatingPoint
 from boxwise.metrics.matching import match
 from boxwise.pairing import pair
 from boxwise.pairing.conventions import in_pixels

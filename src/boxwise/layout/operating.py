@@ -9,6 +9,7 @@ import numpy as np
 from boxwise._support.archive import Archive
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise.data.detections import Detections, Truth
+from boxwise.metrics.curves import Curve, OperatingPoint
 from boxwise.metrics.matching import Matches
 from boxwise.pairing.names import some
 
@@ -16,22 +17,6 @@ _STEPS = 500
 # Even in log-odds, since a good detector's scores crowd near 1. Model files rely on these.
 _THRESHOLDS = np.append(0, 1 / (1 + np.exp(-np.linspace(-7, 7, _STEPS - 1)))).round(5)
 _GOAL = re.compile(r"(?:best|max)?(f1)|(precision|recall)(?:atleast|>=|≥|=|:)?(\d*\.?\d+)(%?)")
-# A precision from fewer boxes than this is mostly luck.
-_FEWEST_BOXES = 5
-
-
-@dataclass(frozen=True)
-class OperatingPoint:
-    """A threshold, with the held-out precision and recall at IoU 0.5 of the boxes that reach it."""
-
-    threshold: float
-    precision: float
-    recall: float
-    met: bool
-
-    @property
-    def f1(self) -> float:
-        return 2 * self.precision * self.recall / (self.precision + self.recall or 1)
 
 
 def parse_goal(goal: str) -> tuple[str, float]:
@@ -69,20 +54,10 @@ class HeldOutCounts:
 
     def point(self, goal: str, label: int | None = None) -> OperatingPoint:
         """Return the point for one class or for all. Where the goal is not met, it is the nearest one."""
-        measure, level = parse_goal(goal)
         chosen = (self.objects > 0) & (self.boxes[:, 0] > 0) if label is None else [label]
         boxes, hits, objects = self.boxes[chosen].sum(0), self.hits[chosen].sum(0), self.objects[chosen].sum()
-        precision, recall = hits / np.maximum(boxes, 1), hits / max(objects, 1)
-        if measure == "f1":
-            f1 = hits / np.maximum(boxes + objects, 1)
-            ties = np.flatnonzero(f1 == f1.max())
-            at, met = ties[len(ties) // 2], hits[0] > 0
-        elif measure == "precision":
-            trusted = np.where(boxes >= _FEWEST_BOXES, precision, 0)
-            at, met = np.argmax(trusted >= min(level, trusted.max())), trusted.max() >= level
-        else:
-            at, met = np.flatnonzero(recall >= min(level, recall[0]))[-1], recall[0] >= level
-        return OperatingPoint(float(_THRESHOLDS[at]), float(precision[at]), float(recall[at]), bool(met))
+        curve = Curve(_THRESHOLDS[::-1], boxes[::-1], hits[::-1], int(objects))
+        return curve.nearest(*parse_goal(goal), forecast=True)
 
     def floors(self, goal: str, classes: Sequence[object]) -> np.ndarray:
         """Return a threshold for each of `classes`, then the overall one, which also serves where theirs fails."""

@@ -12,51 +12,83 @@ from boxwise.metrics.matching import Matches, match
 from boxwise.metrics.ordering import grouped
 from boxwise.ops.spatial import best_first
 
+# A precision from fewer boxes than this is mostly luck.
+_FEWEST_BOXES = 5
+
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """What comes of keeping the boxes that score `threshold` or more."""
+    """What comes of keeping the boxes that score `threshold` or more. `met` is false if a goal was out of reach."""
 
     threshold: float
     precision: float
     recall: float
     f1: float
+    met: bool = True
+
+    @classmethod
+    def of(cls, threshold: float, boxes: int, hits: int, objects: int, met: bool = True) -> "OperatingPoint":
+        shares = hits / max(boxes, 1), hits / max(objects, 1), 2 * hits / max(boxes + objects, 1)
+        return cls(float(threshold), float(shares[0]), float(shares[1]), float(shares[2]), met)
 
 
 @dataclass(frozen=True)
 class Curve:
-    """One point for each distinct score, from the highest down, since no threshold can part boxes that tie."""
+    """How many boxes reach each threshold, from the highest down, and how many of them hit one of the objects."""
 
     thresholds: np.ndarray
-    precision: np.ndarray
-    recall: np.ndarray
+    boxes: np.ndarray
+    hits: np.ndarray
     objects: int
 
     @classmethod
     def of(cls, scores: np.ndarray, right: np.ndarray, objects: int) -> "Curve":
-        """Build from boxes in any order: their scores, whether each is a hit, and the count of objects."""
+        """Build from boxes in any order, with a point for each distinct score: no threshold parts boxes that tie."""
         scores = np.array(scores, np.float32)
         order = best_first(scores)
         scores = scores[order]
         ends = np.flatnonzero(np.diff(scores, append=-np.inf))
-        hits = np.cumsum(np.asarray(right, bool)[order])[ends]
-        return cls(scores[ends], hits / (ends + 1), hits / max(objects, 1), int(objects))
+        return cls(scores[ends], ends + 1, np.cumsum(np.asarray(right, bool)[order])[ends], int(objects))
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.hits / np.maximum(self.boxes, 1)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.hits / max(self.objects, 1)
 
     @property
     def f1(self) -> np.ndarray:
-        return _f1(self.precision, self.recall)
+        return 2 * self.hits / np.maximum(self.boxes + self.objects, 1)
+
+    def nearest(self, measure: str, level: float = 1.0, *, forecast: bool = False) -> OperatingPoint:
+        """Return the point with the best "f1", or with a "precision" or "recall" as near to `level` as there is.
+
+        Of the points that qualify it takes the best on these boxes. A `forecast` is for other images, and takes
+        the middle one for F1, the lowest for precision and the highest for recall.
+        """
+        reached = getattr(self, measure)
+        if forecast and measure == "precision":
+            reached = np.where(self.boxes >= _FEWEST_BOXES, reached, 0)
+        fit = np.flatnonzero(reached >= min(level, reached.max()))
+        if forecast:
+            at = fit[{"f1": (len(fit) - 1) // 2, "precision": -1, "recall": 0}[measure]]
+        else:
+            at = fit[(self.precision if measure == "recall" else self.hits)[fit].argmax()]
+        return self._point(at, bool(self.hits[at] and (measure == "f1" or reached[at] >= level)))
 
     def best_f1(self) -> OperatingPoint | None:
         """Return the point of highest F1, or None if no box is a hit."""
-        return self._best(self.f1, self.recall > 0)
+        return self._meeting("f1", 1.0)
 
     def at_precision(self, precision: float) -> OperatingPoint | None:
         """Return the point of highest recall with at least this precision, or None if there is none."""
-        return self._best(self.recall, (self.precision >= precision) & (self.recall > 0))
+        return self._meeting("precision", precision)
 
     def at_recall(self, recall: float) -> OperatingPoint | None:
         """Return the point of highest precision with at least this recall, or None if there is none."""
-        return self._best(self.precision, (self.recall >= recall) & (self.recall > 0))
+        return self._meeting("recall", recall)
 
     def at_threshold(self, threshold: float) -> OperatingPoint | None:
         """Return what a given threshold yields, or None if it keeps no box."""
@@ -69,16 +101,11 @@ class Curve:
         envelope = np.append(np.maximum.accumulate(self.precision[::-1])[::-1], 0)
         return recalls, envelope[np.searchsorted(self.recall, recalls)]
 
-    def _best(self, merit: np.ndarray, allowed: np.ndarray) -> OperatingPoint | None:
-        return self._point(int(np.where(allowed, merit, -1).argmax())) if allowed.any() else None
+    def _meeting(self, measure: str, level: float) -> OperatingPoint | None:
+        return point if len(self.boxes) and (point := self.nearest(measure, level)).met else None
 
-    def _point(self, at: int) -> OperatingPoint:
-        precision, recall = self.precision[at], self.recall[at]
-        return OperatingPoint(*map(float, (self.thresholds[at], precision, recall, _f1(precision, recall))))
-
-
-def _f1(precision: np.ndarray, recall: np.ndarray) -> np.ndarray:
-    return 2 * precision * recall / np.maximum(precision + recall, 1e-300)
+    def _point(self, at: int, met: bool = True) -> OperatingPoint:
+        return OperatingPoint.of(self.thresholds[at], self.boxes[at], self.hits[at], self.objects, met)
 
 
 def _judged(matches: Matches) -> tuple[np.ndarray, np.ndarray]:
