@@ -165,7 +165,8 @@ class BoxSet:
                 f"There are {len(fields['boxes'])} boxes but {len(image_index)} images. Give one per box."
             )
         if np.any(image_index[1:] < image_index[:-1]):
-            order = np.argsort(image_index, kind="stable")
+            # NumPy sorts 16-bit numbers by radix, ten times faster.
+            order = np.argsort(image_index.astype(np.min_scalar_type(image_index.max())), kind="stable")
             one_image: dict[str, Any] = {"images": Catalog((0,)), "sizes": (), "offsets": [0, len(order)]}
             unsorted = cls(**fields | one_image)
             fields |= unsorted._columns_at(order)

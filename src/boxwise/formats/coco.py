@@ -2,7 +2,9 @@
 
 import codecs
 import re
+from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -17,7 +19,7 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.coco_output import write as write
 from boxwise.formats.extras import as_derived
-from boxwise.formats.reading import LARGEST_ID, Hints, as_text, assemble, read_bytes
+from boxwise.formats.reading import LARGEST_ID, Hints, as_text, assemble, catalog_of_ids, read_bytes
 from boxwise.pairing.conventions import to_corners
 from boxwise.pairing.names import loose_stem, positions_in, some
 
@@ -161,16 +163,13 @@ def _rows(content: msgspec.Raw, path: Path, within: str, hints: Hints) -> tuple[
 
 
 def _scores(rows: list[Row], path: Path) -> np.ndarray | None:
-    scores = [row.score for row in rows]
-    missing = scores.count(None)
-    if missing == len(rows):
+    scores: list[Any] = [row.score for row in rows]
+    with suppress(TypeError):
+        return np.asarray(array("d", scores)) if rows else None
+    # Truth that began as a detector's suggestions keeps their scores on the boxes that nobody touched.
+    if scores.count(None) == len(rows) or isinstance(rows[0], Annotation):
         return None
-    if missing and isinstance(rows[0], Annotation):
-        # Truth that began as a detector's suggestions keeps their scores on the boxes that nobody touched.
-        return None
-    if missing:
-        raise BoxwiseError(f"{path}: box {scores.index(None) + 1} has no score, but others have. Add or remove it.")
-    return np.array(scores)
+    raise BoxwiseError(f"{path}: box {scores.index(None) + 1} has no score, but others have. Add or remove it.")
 
 
 def _extra(key: str, rows: list[Any], field: str, corners: np.ndarray) -> Any:
@@ -236,6 +235,11 @@ def _listed_classes(entries: list[Category], path: Path) -> tuple[Catalog, list[
 def _grouped(keys: list[Key], names: list[str | None]) -> tuple[list[int | str], list[str] | None, np.ndarray]:
     """Return the distinct keys, their names if all have one, and each row's position. Names outrank keys."""
     named = bool(names) and None not in names
+    if not named:
+        with suppress(TypeError, OverflowError):
+            # The usual ids, plain integers, need no hashing. This constructor takes nothing else.
+            catalog, index = catalog_of_ids(np.asarray(array("q", keys)))
+            return _tidied(list(catalog.ids or ())), None, index
     labels: list[Any] = names if named else keys
     distinct = dict(zip(labels, keys, strict=True))
     index, tidied = positions_in(labels, list(distinct)), _tidied(list(distinct.values()))
@@ -246,8 +250,9 @@ def _grouped(keys: list[Key], names: list[str | None]) -> tuple[list[int | str],
 
 
 def _result_images(rows: Sequence[Row]) -> tuple[Catalog, np.ndarray]:
-    given, names = [row.image_id for row in rows], [row.file_name for row in rows]
-    if None not in names and len(set(zip(given, names, strict=True))) > len(set(names)):
+    given = [row.image_id for row in rows]
+    names = [row.file_name for row in rows] if rows and rows[0].file_name is not None else []
+    if names and None not in names and len(set(zip(given, names, strict=True))) > len(set(names)):
         names = []
     keys, file_names, index = _grouped(given, names)
     ids = _all_ids(keys)
@@ -256,7 +261,8 @@ def _result_images(rows: Sequence[Row]) -> tuple[Catalog, np.ndarray]:
 
 
 def _result_classes(rows: Sequence[Row], images: Catalog) -> tuple[Catalog, np.ndarray]:
-    keys, names, labels = _grouped([row.category_id for row in rows], [row.category_name for row in rows])
+    given = [row.category_name for row in rows] if rows and rows[0].category_name is not None else []
+    keys, names, labels = _grouped([row.category_id for row in rows], given)
     ids = _all_ids(keys)
     if ids is None or names is not None:
         return Catalog(ids, tuple(names or map(str, keys))), labels
