@@ -15,7 +15,7 @@ class Groups:
         of_image: (images,) each image's group, numbered from 0 without gaps.
         weights: (images,) float32. Near-copies share a weight of 1.
         basis: what told the groups apart, in words. Empty where each image stands alone.
-        same_scenes: the groups are stretches of the same scenes, so figures hold for these scenes only.
+        same_scenes: the groups are stretches of the same scenes, in order, so figures hold for these scenes only.
     """
 
     of_image: np.ndarray
@@ -36,7 +36,7 @@ class Groups:
             return f"Each of the {images} is a group of its own."
         if self.same_scenes:
             return (
-                f"The {images} are cut into {len(self):,} stretches of time ({self.basis}), which are held out whole. "
+                f"The {images} are cut into {len(self):,} groups, each a stretch of time, which are held out whole. "
                 "The figures hold for these scenes only."
             )
         return f"The {images} form {len(self):,} groups ({self.basis}), which are held out whole."
@@ -49,6 +49,9 @@ class Groups:
 
     def folds(self, seed: int, count: int = FOLDS) -> np.ndarray:
         """Return each image's fold. Folds are about equal, and fewer than `count` only if the groups are."""
+        if self.same_scenes:
+            # Neighbouring stretches touch, so they share a fold.
+            return self.of_image * min(count, len(self)) // len(self)
         sizes, loads = np.bincount(self.of_image), [0] * count
         shuffled = np.argsort(np.random.default_rng(seed).permutation(len(sizes)))
         fold_of_group = np.empty(len(sizes), np.int64)

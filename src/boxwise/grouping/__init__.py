@@ -1,16 +1,69 @@
-"""Finding the images that belong together."""
+"""Finding the images that belong together: frames of one video, tiles of one photograph, copies of one image."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
-from boxwise.pairing.names import path_parts
+from boxwise.grouping.families import Kinship, Names
+from boxwise.grouping.given import given_groups
+from boxwise.grouping.likeness import Likeness, components, copy_weights
+from boxwise.grouping.sketch import Sketch
+from boxwise.grouping.stretches import in_time, stretches
+
+# "auto", "off", a column, a regular expression over the images' names, or a mapping from each image to its group.
+Grouping = str | Mapping[Any, Any]
+
+# Links among fewer of the images than this are mostly chance, and change no figure.
+_FEWEST_LINKED = 0.02
+# With more of the images in one group, the rest is too little to fit on.
+_LARGEST_SHARE = 0.85
+# A group that is worth fewer distinct images than this is copies, and has no stretches.
+_SHORTEST_SEQUENCE = 4
 
 
-def find_groups(found: Detections | None, truth: Truth, groups: str = "auto", same_scenes: bool = False) -> Groups:
-    """Return the groups of paired images."""
-    folders = ["/".join(path_parts(str(key))[:-1]) for key in truth.images.keys]
-    distinct, of_image = np.unique(folders, return_inverse=True)
-    if groups == "off" or len(distinct) < 2:
-        return Groups.singles(len(folders))
-    return Groups(of_image, np.ones(len(folders), np.float32), "by folder", same_scenes)
+def find_groups(found: Detections | None, truth: Truth, groups: Grouping = "auto", same_scenes: bool = False) -> Groups:
+    """Return the groups of paired images. With one sequence, or with `same_scenes`, they are stretches of time."""
+    count = len(truth.images)
+    if isinstance(groups, str) and groups == "off":
+        if same_scenes:
+            raise BoxwiseError(f"{setting('same_scenes', True)} needs groups. Leave out {setting('groups', 'off')}.")
+        return Groups.singles(count)
+    if count < 2:
+        return Groups.singles(count)
+    sketch, names = Sketch.of(truth, found), Names(truth.images.keys)
+    links, certain = Likeness(sketch).links()
+    if len(np.unique(links)) < _FEWEST_LINKED * count:
+        links, certain = links[:, :0], certain[:0]
+    alike = components(count, np.hstack([links, _chained(names.originals)]))
+    if isinstance(groups, str) and groups == "auto":
+        kinship = Kinship.of(names, sketch.traits(), truth)
+        # One chance link would make two named sequences one.
+        heeded = certain | ~np.isin(links, list(kinship.keys)).all(axis=0)
+        of_image = components(count, np.hstack([links[:, heeded], _chained(kinship.of_image)]))
+        bases = kinship.bases + ("the likeness of their boxes",) * bool(of_image.max() < kinship.of_image.max())
+        basis = "by " + " and ".join(bases) if bases else ""
+    else:
+        of_image, basis = given_groups(groups, found, truth)
+    weights = np.minimum(copy_weights(sketch, of_image), 1 / np.bincount(names.originals)[names.originals], dtype="f4")
+    sizes = np.bincount(of_image)
+    if not same_scenes and sizes.max() <= _LARGEST_SHARE * count:
+        return Groups(of_image, weights, basis)
+
+    short = (np.bincount(of_image, weights) < _SHORTEST_SEQUENCE) & (sizes <= count / 4)
+    # One run of numbers may hide several scenes, and those are better not cut.
+    whole = np.bincount(alike)[alike] <= (1 / 24 if same_scenes else 0.6) * count
+    whole &= np.bincount(np.unique(alike * count + of_image) // count)[alike] == 1
+    kept_whole = np.where(short[of_image], of_image, count + np.where(whole, alike, count + np.arange(count)))
+    cut = stretches(np.where(short[of_image], len(sizes), of_image), in_time(names.ranks, links), kept_whole)
+    return Groups(cut, weights, basis or "in order", same_scenes=True)
+
+
+def _chained(groups: np.ndarray) -> np.ndarray:
+    """Return links that connect each group's images."""
+    firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)[1:]
+    return np.array([firsts[inverse], np.arange(len(groups))])
