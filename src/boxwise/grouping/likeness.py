@@ -57,7 +57,7 @@ class Likeness:
         return (np.log(_UNMATCHED + odds / rivals) * ours.used).sum(axis=1)
 
     def links(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return (2, links): enough of the like pairs to connect the same images as all would, and which are certain."""
+        """Return (2, links), enough like pairs to connect the same images as all would, and which are certain."""
         count = len(self._sketch.used)
         pairs, mirrored = self._candidates()
         evidence, linked = np.full(len(mirrored), np.nan), np.zeros(len(mirrored), bool)
