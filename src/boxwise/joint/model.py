@@ -14,7 +14,8 @@ from boxwise._support.archive import Archive, write_archive
 from boxwise._support.errors import BoxwiseError, import_extra, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import remark
-from boxwise.data.detections import Catalog, Detections, Truth
+from boxwise.data.detections import Catalog, Detections
+from boxwise.grouping.fitted import RemembersImages, fingerprints
 from boxwise.joint.codebook import AXES, Codebook
 from boxwise.joint.decision import BOX, PRESENCE, ScoreScale
 from boxwise.joint.findings import Findings
@@ -28,7 +29,6 @@ from boxwise.joint.sift import DESCRIPTOR_LENGTH
 from boxwise.joint.training import FOLDS, Classifiers, Examples, train_classifiers
 from boxwise.joint.windows import weight_count
 from boxwise.joint.words import Bag, WordReader
-from boxwise.layout.summary import fingerprints
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class _Header:
     scores_are_probabilities: bool
 
 
-class JointDetector:
+class JointDetector(RemembersImages):
     """Finds at most one box of each class in each image, from its pixels.
 
     Args:
@@ -192,11 +192,6 @@ class JointDetector:
         self._scale, self._references, self._scorers = scale, references, scorers
         self._fingerprints = np.unique(fingerprints(truth))
         return self
-
-    def share_fitted_on(self, truth: Truth) -> float:
-        """Return the share of the truth's labelled images that the model was fitted on."""
-        marks = fingerprints(truth)
-        return float(np.isin(marks, self._fingerprints).mean()) if len(marks) else 0.0
 
     def _train(
         self,

@@ -18,6 +18,7 @@ from boxwise.baselines.tuner import Tuner
 from boxwise.data.arrays import Kept
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, Truth
 from boxwise.grouping import find_groups
+from boxwise.grouping.fitted import RemembersImages, fingerprints
 from boxwise.layout.batch import Batch, one_image
 from boxwise.layout.calibration import Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
@@ -25,7 +26,7 @@ from boxwise.layout.explanation import Account, Outcome
 from boxwise.layout.operating import HeldOutCounts
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
-from boxwise.layout.summary import Summary, check_likeness, fingerprints, summarise
+from boxwise.layout.summary import Summary, check_likeness, summarise
 from boxwise.metrics.curves import OperatingPoint
 from boxwise.metrics.matching import match
 from boxwise.pairing import pair
@@ -46,7 +47,7 @@ class _Header:
     summary: Summary
 
 
-class LayoutModel(ABC):
+class LayoutModel(RemembersImages, ABC):
     """A model that chooses an image's boxes together. Once fitted, it is safe to call from several threads.
 
     Attributes:
@@ -258,11 +259,6 @@ class LayoutModel(ABC):
             f"The limit of {self.max_boxes} boxes an image cut off likely objects: the fitted images held fewer. "
             "Raise max_boxes (--max-boxes), or fit on images like these."
         )
-
-    def share_fitted_on(self, truth: Truth) -> float:
-        """Return the share of the truth's labelled images that the model was fitted on."""
-        marks = fingerprints(truth)
-        return float(np.isin(marks, self._fingerprints).mean()) if len(marks) else 0.0
 
     def explain(
         self,

@@ -1,17 +1,14 @@
 """What a model was fitted on, and how it did on images held out from the fit."""
 
-import zlib
 from dataclasses import dataclass
-
-import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise.baselines.hand_made import HandMade
 from boxwise.baselines.tuner import Tuner
-from boxwise.data.detections import Detections, Truth
+from boxwise.data.detections import Detections
 from boxwise.layout.classes import ClassMap
 from boxwise.metrics.ranking import Gain, gain_interval
-from boxwise.pairing.names import loose_stem, some
+from boxwise.pairing.names import some
 
 _IMAGES_TO_JUDGE_BY = 20
 
@@ -97,13 +94,3 @@ def _share_kept(rule: HandMade, found: Detections) -> float:
     offsets = found.offsets[:201]
     rows = rule.run(found.boxes, found.scores, found.labels, offsets, len(found))[0]
     return len(rows) / max(int(offsets[-1]), 1)
-
-
-def fingerprints(truth: Truth) -> np.ndarray:
-    """Return a number for each labelled image, from its name and where its objects lie, in any format."""
-    sums = [np.bincount(truth.image_index, edges, len(truth.images)) for edges in truth.boxes.T]
-    # Coarse, and with cell borders that whole pixels do not fall on, so that a format's rounding does not matter.
-    cells = ((np.transpose(sums) / np.maximum(truth.counts, 1)[:, None] + 0.3) // 16.0137).tolist()
-    marks = zip(truth.images.keys, truth.counts.tolist(), cells, strict=True)
-    texts = (f"{loose_stem(str(key))} {count} {cell}" for key, count, cell in marks if count)
-    return np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.int64)

@@ -11,7 +11,7 @@ from boxwise.data.detections import Truth
 from boxwise.formats import read_truth
 from boxwise.formats.recognise import recognise
 from boxwise.formats.yolo_set import DataSet
-from boxwise.layout.summary import fingerprints
+from boxwise.grouping.fitted import fingerprints
 from boxwise.report.runs import quietly
 
 
