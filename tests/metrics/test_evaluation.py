@@ -1,6 +1,6 @@
 import contextlib
 import io
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -74,7 +74,7 @@ def test_figures_equal_pycocotools_with_ties_crowds_and_inverted_boxes(seed):
 
 def test_a_crowded_image_warns_of_the_cap_and_can_be_scored_whole():
     found, truth = awkward(0, images=1, classes=1, objects=330, boxes=300, field=40)
-    with pytest.warns(BoxwiseWarning, match="--max-boxes"):
+    with pytest.warns(BoxwiseWarning, match="max_boxes="):
         np.testing.assert_allclose(twelve(evaluate(found, truth)), pycocotools(found, truth).stats, atol=1e-12)
     whole = evaluate(found, truth, max_boxes=300)
     # pycocotools' first figure is fixed to a cap of 100.
@@ -176,3 +176,74 @@ def test_bad_input_is_refused():
         evaluate(found, truth, max_boxes=0)
     with pytest.raises(BoxwiseError, match="pair first"):
         match(found, truth.take_images([0]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chosen_thresholds_and_any_number_of_sizes_equal_pycocotools(seed):
+    found, truth = awkward(seed)
+    ious, sizes = [0.25, 0.5, 1.0], {"a": (0, 16), "b": (16, 48), "c": (48, 64), "d": (32, 96), "e": (96, np.inf)}
+    ours, peer = evaluate(found, truth, iou=ious, sizes=sizes), pycocotools(found, truth)
+    peer.params.iouThrs, peer.params.areaRngLbl = np.array(ious), ["all", *sizes]
+    peer.params.areaRng = [[0, 1e10], *([least**2, most**2] for least, most in sizes.values())]
+    peer.evaluate(), peer.accumulate()
+    precision, recall = (np.ma.masked_less(peer.eval[name][..., 2], 0) for name in ("precision", "recall"))
+    expected = {"AP": precision[..., 0].mean(), "AR100": recall[..., 0].mean()}
+    expected |= {f"AP{100 * iou:g}": precision[at, ..., 0].mean() for at, iou in enumerate(ious)}
+    for at, name in enumerate(sizes, 1):
+        expected |= {f"AP_{name}": precision[..., at].mean(), f"AR_{name}": recall[..., at].mean()}
+    expected = {name: np.nan if value is np.ma.masked else value for name, value in expected.items()}
+    assert {name: ours[name] for name in expected} == pytest.approx(expected, abs=1e-12, nan_ok=True)
+
+
+@pytest.mark.parametrize("iou", [0.3, 0.5])
+def test_precision_recall_and_f1_equal_the_counts_of_pycocotools_matches(iou):
+    found, truth = awkward(4)
+    peer = pycocotools(found, truth)
+    peer.params.iouThrs = np.array([iou])
+    peer.evaluate()
+    images = [image for image in peer.evalImgs if image and image["aRng"] == peer.params.areaRng[0]]
+
+    def slow(threshold, labels=range(3)):
+        chosen = [image for image in images if image["category_id"] in labels]
+        kept = [(np.array(image["dtScores"]) >= threshold) & ~image["dtIgnore"][0] for image in chosen]
+        hits = sum((image["dtMatches"][0][rows] > 0).sum() for image, rows in zip(chosen, kept, strict=True))
+        boxes, objects = sum(map(np.sum, kept)), sum((image["gtIgnore"] == 0).sum() for image in chosen)
+        return pytest.approx((threshold, hits / boxes, hits / objects, 2 * hits / (boxes + objects), True))
+
+    ours = evaluate(found, truth, threshold=0.25, iou=iou)
+    assert astuple(ours.point) == slow(0.25)
+    assert [astuple(ours.class_points[label]) for label in range(3)] == [slow(0.25, [label]) for label in range(3)]
+    assert astuple(ours.best) == max(map(slow, np.unique(found.scores)), key=lambda point: point.expected[3])
+
+
+def test_the_confusion_matrix_equals_pycocotools_matches_without_classes():
+    found, truth = made_up(40)
+    found = replace(found, labels=np.where(np.arange(len(found)) % 4, found.labels, 0))
+    peer = pycocotools(found.take(found.scores >= 0.25), truth)
+    peer.params.useCats = 0
+    peer.evaluate()
+    expected = np.zeros((4, 4), int)
+    for image in (image for image in peer.evalImgs if image and image["aRng"] == peer.params.areaRng[0]):
+        for box, taken in zip(image["dtIds"], image["dtMatches"][0].astype(int), strict=True):
+            expected[truth.labels[taken - 1] if taken else 3, peer.cocoDt.anns[box]["category_id"]] += 1
+        for row, taken in zip(image["gtIds"], image["gtMatches"][0], strict=True):
+            expected[truth.labels[row - 1], 3] += not taken
+    assert expected[1, 0] > 0
+    assert evaluate(found, truth, threshold=0.25, confusion=True).confusion.matrix.tolist() == expected.tolist()
+
+
+def test_a_box_on_a_crowd_is_in_no_cell_and_no_boxes_miss_every_object():
+    truth = Truth.from_arrays([1, 1], [[0, 0, 10, 10], [50, 0, 99, 50]], [0, 0], ignored=[0, 1])
+    found = Detections.from_arrays([1, 1], [[0, 0, 10, 10], [60, 0, 70, 10]], [0.5, 0.9], [0, 0])
+    assert evaluate(found, truth, confusion=True).confusion.matrix.tolist() == [[1, 0], [0, 0]]
+    nothing = evaluate(found.take(found.scores > 1), truth, confusion=True)
+    assert (nothing.best, nothing.point.f1, nothing.confusion.matrix.tolist()) == (None, 0, [[0, 1], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"iou": 50}, {"iou": []}, {"iou": "half"}, {"sizes": [0, 16]}, {"sizes": {"a": (9, 2)}}, {"threshold": "0.3"}],
+)
+def test_a_bad_choice_is_refused_by_its_keyword(options):
+    with pytest.raises(BoxwiseError, match=f"{next(iter(options))}= has"):
+        evaluate(*made_up(5), **options)

@@ -1,17 +1,16 @@
 """boxwise eval"""
 
 import json
-import math
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from boxwise._support.errors import BoxwiseError
+from boxwise.cli.eval_output import as_plain, print_evaluation
 from boxwise.cli.options import DetectionsPath, Reading, TruthPath, reading_options
-from boxwise.cli.text import print_table
-
-if TYPE_CHECKING:
-    from boxwise.metrics import Evaluation
+from boxwise.cli.text import printable
 
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers. For Parquet input.")
@@ -22,22 +21,6 @@ class Protocol(StrEnum):
     coco = "coco"
     voc07 = "voc07"
     voc12 = "voc12"
-
-
-_MEANINGS = {
-    "AP50": "IoU 0.5",
-    "AP75": "IoU 0.75",
-    "APs": "small objects",
-    "APm": "medium objects",
-    "APl": "large objects",
-    "ARs": "recall of small objects",
-    "ARm": "recall of medium objects",
-    "ARl": "recall of large objects",
-    "pooled_AP": "all classes in one ranking",
-    "pooled_AP50": "the same at IoU 0.5",
-    "image_AP": "one ranking for each image",
-    "image_AP50": "the same at IoU 0.5",
-}
 
 
 @reading_options
@@ -56,12 +39,30 @@ def command(
     per_class: Annotated[bool, typer.Option("--per-class", help="List each class's AP.")] = False,
     pooled: Annotated[bool, typer.Option("--pooled", help="Add the AP of all classes in one ranking.")] = False,
     per_image: Annotated[bool, typer.Option("--per-image", help="Add the mean of each image's own AP.")] = False,
+    f1: Annotated[bool, typer.Option("--f1", help="Add precision, recall and F1 at the best score threshold.")] = False,
+    threshold: Annotated[float | None, typer.Option(metavar="S", help="Add them at this threshold too.")] = None,
+    confusion: Annotated[
+        bool, typer.Option("--confusion", help="Add the confusion matrix, at --threshold or else the best one.")
+    ] = False,
+    iou: Annotated[
+        list[str] | None, typer.Option(metavar="T,...", help="IoU thresholds in place of the protocol's, as 0.3,0.5.")
+    ] = None,
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=A:B,...", help="Ranges of side in pixels in place of COCO's, as tiny=0:16,big=16:"),
+    ] = None,
+    plots: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Save the curves, AP and confusion matrix there, as PNG.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with figures from 0 to 1.")] = False,
     scheduler: Scheduler = None,
 ) -> None:
     """Score detections against the truth, as pycocotools or PASCAL VOC does."""
     from boxwise.stream import evaluate_file
 
+    if plots and plots.exists() and not plots.is_dir():
+        raise BoxwiseError(f"{plots} is a file. Give --plots a folder.")
+    ranges = _ranges(sizes) if sizes else None
     result = evaluate_file(
         detections,
         truth,
@@ -72,38 +73,43 @@ def command(
         detected_only=detected_only,
         pooled=pooled,
         per_image=per_image,
+        f1=f1,
+        threshold=threshold,
+        confusion=confusion or plots is not None,
+        iou=[_number(entry, "--iou", "0.3,0.5") for entry in _entries(iou)] if iou else None,
+        sizes=ranges,
     )
+    if plots:
+        from boxwise.report import write_plots
+
+        write_plots(result, plots)
     if as_json:
-        _print_json(result)
+        print(json.dumps(as_plain(result, confusion)))
         return
-    rows = ((name, _meaning(name, protocol), _points(value)) for name, value in result.figures.items())
-    print_table((protocol.upper(), "", "points"), rows, text_columns=2)
-    if per_class:
-        print()
-        classes = result.class_objects.items()
-        print_table(
-            ("class", "objects", "AP", "AP50"),
-            (
-                (key, f"{count:,}", _points(result.class_ap[key]), _points(result.class_ap50[key]))
-                for key, count in classes
-            ),
-        )
+    print_evaluation(
+        result, ranges or {}, threshold_given=threshold is not None, per_class=per_class, confusion=confusion
+    )
+    if plots:
+        print(f"\nThe plots are in {printable(plots)}.")
 
 
-def _meaning(name: str, protocol: Protocol) -> str:
-    if name == "AP":
-        return "IoU 0.5 to 0.95" if protocol is Protocol.coco else "IoU 0.5"
-    return _MEANINGS.get(name) or f"recall of the best {name.removeprefix('AR')} of a class in each image"
+def _entries(options: list[str]) -> list[str]:
+    return [entry.strip() for option in options for entry in option.split(",")]
 
 
-def _points(value: float) -> str:
-    return "-" if math.isnan(value) else f"{100 * value:.2f}"
+def _number(text: str, option: str, example: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise BoxwiseError(f"{option} has {text!r} where a number belongs. Write it like {example}") from None
 
 
-def _print_json(result: "Evaluation") -> None:
-    figures = {name: None if math.isnan(value) else value for name, value in result.figures.items()}
-    classes = {
-        key: {"AP": result.class_ap[key], "AP50": result.class_ap50[key], "objects": count}
-        for key, count in result.class_objects.items()
-    }
-    print(json.dumps({**figures, "protocol": result.protocol, "classes": classes}))
+def _ranges(options: list[str]) -> dict[str, tuple[float, float]]:
+    ranges, example = {}, "tiny=0:16,big=16:"
+    for entry in _entries(options):
+        name, _, sides = entry.rpartition("=")
+        least, colon, most = sides.partition(":")
+        if not colon or (name or sides) in ranges:
+            raise BoxwiseError(f"--sizes has {entry!r}. Give each range once, written like {example}")
+        ranges[name or sides] = _number(least or "0", "--sizes", example), _number(most or "inf", "--sizes", example)
+    return ranges

@@ -1,5 +1,6 @@
 """Matching, average precision, calibration and kinds of error."""
 
-from boxwise.metrics.evaluation import Evaluation, evaluate
+from boxwise.metrics.evaluation import evaluate
+from boxwise.metrics.result import Evaluation
 
 __all__ = ["Evaluation", "evaluate"]

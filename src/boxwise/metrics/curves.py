@@ -46,9 +46,12 @@ class Curve:
         """Build from boxes in any order, with a point for each distinct score: no threshold parts boxes that tie."""
         scores = np.array(scores, np.float32)
         order = best_first(scores)
-        scores = scores[order]
-        ends = np.flatnonzero(np.diff(scores, append=-np.inf))
-        return cls(scores[ends], ends + 1, np.cumsum(np.asarray(right, bool)[order])[ends], int(objects))
+        return cls.of_sorted(scores[order], np.asarray(right, bool)[order], objects)
+
+    @classmethod
+    def of_sorted(cls, scores: np.ndarray, right: np.ndarray, objects: int) -> "Curve":
+        ends = np.flatnonzero(np.append(scores[1:] != scores[:-1], True)[: len(scores)])
+        return cls(scores[ends], ends + 1, np.cumsum(right)[ends], int(objects))
 
     @property
     def precision(self) -> np.ndarray:

@@ -1,58 +1,27 @@
 """From detections and truth to the figures of the COCO and PASCAL VOC protocols."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from numbers import Integral
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
+from boxwise._support.spelling import setting
 from boxwise._support.threads import in_threads
 from boxwise.data.detections import Catalog, Detections, Truth
-from boxwise.metrics.matching import COCO_MAX_BOXES, IOU_THRESHOLDS, Matches, counted_objects, match
+from boxwise.metrics.confusion import Confusion, ThresholdCounts
+from boxwise.metrics.criteria import COCO, Criteria, Sizes
+from boxwise.metrics.curves import Curve, OperatingPoint
+from boxwise.metrics.matching import COCO_MAX_BOXES, Matches, counted_objects, match
 from boxwise.metrics.ordering import best_first_in_images, best_first_overall, grouped
 from boxwise.metrics.ranking import RECALL_LEVELS, average_precisions, mean_over_classes
+from boxwise.metrics.result import Evaluation
 
 _WORTH_THREADS = 50_000
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Figures from 0 to 1. One that has no objects behind it is NaN.
-
-    Attributes:
-        figures: AP, AP50, AP75 and, for COCO, APs, APm, APl, AR1, AR10, AR100, ARs, ARm, ARl, in pycocotools' order.
-            If asked for, also pooled_AP, pooled_AP50, image_AP and image_AP50. `evaluation["AP"]` reads one.
-        class_ap, class_ap50, class_objects: by class name or id, for the classes that count and have objects.
-        image_aps: if asked for, each image's AP, in the truth's order.
-    """
-
-    protocol: str
-    figures: dict[str, float]
-    class_ap: dict[str | int, float]
-    class_ap50: dict[str | int, float]
-    class_objects: dict[str | int, int]
-    image_aps: np.ndarray | None = None
-
-    def __getitem__(self, name: str) -> float:
-        return self.figures[name]
-
-    def __repr__(self) -> str:
-        return f"Evaluation({', '.join(f'{name}={value:.4f}' for name, value in self.figures.items())})"
-
-    @property
-    def ap(self) -> float:
-        return self["AP"]
-
-    @property
-    def ap50(self) -> float:
-        return self["AP50"]
-
-    @property
-    def ap75(self) -> float:
-        return self["AP75"]
 
 
 class Outcomes(NamedTuple):
@@ -75,13 +44,13 @@ class Outcomes(NamedTuple):
         weights = None if self.counts is None else (np.arange(len(self.counts), dtype=np.int32), self.counts)
         return average_precisions(self.offsets, self.hits[:, size], self.ignored[:, size], objects, protocol, weights)
 
-    def recalls(self, objects: np.ndarray, size: int, caps: Sequence[float]) -> list[float]:
+    def recalls(self, objects: np.ndarray, size: int, caps: Sequence[float], thresholds: int) -> list[float]:
         """For each cap, return the mean recall of that many boxes of each class in each image."""
         if not objects.any():
             return [np.nan] * len(caps)
         rows = np.flatnonzero(self.hits[:, size] != 0)
         groups = np.repeat(np.arange(len(objects)), np.diff(np.searchsorted(rows, self.offsets)))
-        shares = np.bitwise_count(self.hits[rows, size]) / (len(IOU_THRESHOLDS) * np.maximum(objects[groups], 1))
+        shares = np.bitwise_count(self.hits[rows, size]) / (thresholds * np.maximum(objects[groups], 1))
         shares *= objects[groups] > 0
         return [shares[self.ranks[rows] < cap].sum() / np.count_nonzero(objects) for cap in caps]
 
@@ -95,12 +64,23 @@ class Scoring:
     detected_only: bool = False
     pooled: bool = False
     per_image: bool = False
+    f1: bool = False
+    threshold: float | None = None
+    confusion: bool = False
+    criteria: Criteria = COCO
+
+    @classmethod
+    def of(cls, *, iou: float | Sequence[float] | None = None, sizes: Sizes | None = None, **options: Any) -> "Scoring":
+        """Build from the keywords of `evaluate`."""
+        return cls(**options, criteria=Criteria.chosen(iou, sizes))
 
     def __post_init__(self) -> None:
         if self.protocol not in RECALL_LEVELS:
             raise BoxwiseError(f"There is no protocol {self.protocol!r}. Choose from {', '.join(RECALL_LEVELS)}.")
         if self.max_boxes is not None and not (isinstance(self.max_boxes, Integral) and self.max_boxes > 0):
-            raise BoxwiseError(f"max_boxes is {self.max_boxes!r}. Give a whole number, 1 or more.")
+            raise BoxwiseError(f"{setting('max_boxes')} has {self.max_boxes!r}. Give a whole number, 1 or more.")
+        if self.threshold is not None and not (isinstance(self.threshold, Real) and abs(self.threshold) < 1e38):
+            raise BoxwiseError(f"{setting('threshold')} has {self.threshold!r}. Give a score, such as 0.25.")
 
     @property
     def is_coco(self) -> bool:
@@ -110,12 +90,16 @@ class Scoring:
     def cap(self) -> int | None:
         return self.max_boxes or (COCO_MAX_BOXES if self.is_coco else None)
 
+    @property
+    def wants_curve(self) -> bool:
+        return self.f1 or self.confusion or self.threshold is not None
+
     def match(self, found: Detections, truth: Truth) -> Matches:
-        return match(found, truth, max_boxes=self.cap, voc=not self.is_coco)
+        return match(found, truth, max_boxes=self.cap, voc=not self.is_coco, criteria=self.criteria)
 
     def objects_to_find(self, truth: Truth, detected: np.ndarray) -> np.ndarray:
         """Return (objects, 4) bool by size range, given which classes have a detection."""
-        counted = counted_objects(truth)
+        counted = counted_objects(truth, self.criteria)
         if self.detected_only:
             counted &= detected[truth.labels, None]
         return counted
@@ -132,7 +116,7 @@ class Scoring:
             if (most := np.unique(groups, return_counts=True)[1].max(initial=0)) > self.cap:
                 warn(
                     f"Only the best {self.cap:,} boxes of a class in an image count, but an image of {truth.source} "
-                    f"has {most:,} objects of one class. To count them all, give --max-boxes (max_boxes) above that."
+                    f"has {most:,} objects of one class. To count them all, give {setting('max_boxes')} above that."
                 )
 
     def image_precisions(self, found: Detections, truth: Truth, matches: Matches, counted: np.ndarray) -> np.ndarray:
@@ -151,53 +135,113 @@ class Scoring:
         objects = [np.bincount(truth.labels[within], minlength=len(truth.classes)) for within in counted.T]
         caps = 1, 10, self.cap or np.inf
 
+        ious, named = self.criteria.ious, self._named_thresholds()
+
         def of_size(size: int) -> tuple[np.ndarray, list[float]]:
-            recalls = by_class.recalls(objects[size], size, caps[-1:] if size else caps)
+            recalls = by_class.recalls(objects[size], size, caps[-1:] if size else caps, len(ious))
             return by_class.precisions(objects[size], self.protocol, size), recalls
 
-        sizes = range(len(objects) if self.is_coco else 1)
-        (precisions, recalls), *by_size = (in_threads if len(by_class.ranks) > _WORTH_THREADS else map)(of_size, sizes)
-        means = mean_over_classes(precisions)
-        figures = {"AP": self._ap(means), "AP50": means[0], "AP75": means[5]}
+        names = [name for name, _, _ in self.criteria.sizes if self.is_coco or self.criteria.sizes != COCO.sizes]
+        run = in_threads if len(by_class.ranks) > _WORTH_THREADS else map
+        (precisions, recalls), *by_size = run(of_size, range(1 + len(names)))
+        means, sized = mean_over_classes(precisions), dict(zip(names, by_size, strict=True))
+        figures = {"AP": self._ap(means)} | {f"AP{name}": means[at] for name, at in named.items()}
+        figures |= {f"AP{name}": self._ap(mean_over_classes(table)) for name, (table, _) in sized.items()}
         if self.is_coco:
-            sized = dict(zip("sml", by_size, strict=True))
-            figures |= {f"AP{name}": mean_over_classes(table).mean() for name, (table, _) in sized.items()}
             figures |= {f"AR{cap}": recall for cap, recall in zip(caps, recalls, strict=True)}
             figures |= {f"AR{name}": recall for name, (_, (recall,)) in sized.items()}
-        if pooled is not None:
-            means = pooled.precisions(objects[0].sum(keepdims=True), self.protocol)[0]
-            figures |= {"pooled_AP": self._ap(means), "pooled_AP50": means[0]}
-        if by_image is not None:
-            means = mean_over_classes(by_image)
-            figures |= {"image_AP": self._ap(means), "image_AP50": means[0]}
+        together = None if pooled is None else pooled.precisions(objects[0].sum(keepdims=True), self.protocol)
+        for kind, table in {"pooled": together, "image": by_image}.items():
+            if table is not None:
+                mean = mean_over_classes(table)
+                figures |= {f"{kind}_AP": self._ap(mean), f"{kind}_AP{next(iter(named))}": mean[0]}
         present = np.flatnonzero(objects[0])
         keys = _distinct_keys(truth.classes.take(present))
+        at_half = precisions[present, named["50"]] if "50" in named else np.full(len(present), np.nan)
         return Evaluation(
             self.protocol,
             {name: float(value) for name, value in figures.items()},
             dict(zip(keys, self._ap(precisions[present]).tolist(), strict=True)),
-            dict(zip(keys, precisions[present, 0].tolist(), strict=True)),
+            dict(zip(keys, at_half.tolist(), strict=True)),
             dict(zip(keys, objects[0][present].tolist(), strict=True)),
             None if by_image is None else self._ap(by_image),
+            {round(iou, 9): float(ap) for iou, ap in zip(ious[: self._averaged], means, strict=False)},
         )
 
+    def _named_thresholds(self) -> dict[str, int]:
+        """Return the thresholds that get a figure of their own, in hundredths, with their positions."""
+        if self.criteria.ious == COCO.ious:
+            return {"50": 0, "75": 5}
+        return {f"{100 * iou:g}": at for at, iou in enumerate(self.criteria.ious)}
+
+    @property
+    def _averaged(self) -> int:
+        return len(self.criteria.ious) if self.is_coco or self.criteria.ious != COCO.ious else 1
+
     def _ap(self, by_threshold: np.ndarray) -> np.ndarray:
-        return by_threshold.mean(axis=-1) if self.is_coco else by_threshold[..., 0]
+        return by_threshold[..., : self._averaged].mean(axis=-1)
+
+    def count(self, found: Detections, truth: Truth, matches: Matches, threshold: float) -> ThresholdCounts:
+        iou = self.criteria.ious[0] if self.confusion else None
+        return ThresholdCounts.of(found, truth, matches, threshold, iou)
+
+    def with_curve(
+        self,
+        result: Evaluation,
+        truth: Truth,
+        counted: np.ndarray,
+        curve: Curve,
+        count: Callable[[float], ThresholdCounts],
+    ) -> Evaluation:
+        """Add the figures at the best threshold and at the given one. `count` counts all boxes at a threshold."""
+        best = curve.best_f1()
+        # With no hit, no threshold is better than another, and all boxes count.
+        threshold = self.threshold if self.threshold is not None else best.threshold if best else -np.inf
+        counts, keys = count(threshold), _distinct_keys(truth.classes)
+        objects = np.bincount(truth.labels[counted[:, 0]], minlength=len(keys))
+        # The objects of a class that is left out are not there to be missed.
+        cells = {cell: n for cell, n in sorted(counts.cells.items()) if cell[1] < len(keys) or objects[cell[0]]}
+        columns = zip(keys, counts.boxes.tolist(), counts.hits.tolist(), objects.tolist(), strict=True)
+        return replace(
+            result,
+            curve=curve,
+            best=best,
+            point=OperatingPoint.of(threshold, counts.boxes.sum(), counts.hits.sum(), curve.objects),
+            class_points={key: OperatingPoint.of(threshold, *row) for key, *row in columns if any(row)},
+            confusion=Confusion(keys, cells) if self.confusion else None,
+        )
+
+    def in_passes(self, run: Callable[["Scoring"], Evaluation]) -> Evaluation:
+        """Call `run` once, and again for any size ranges that one matching cannot hold."""
+        first, *others = self.criteria.passes()
+        result = run(replace(self, criteria=first))
+        for criteria in others:
+            more = run(Scoring(self.protocol, self.max_boxes, self.detected_only, criteria=criteria))
+            result = replace(result, figures=result.figures | more.figures)
+        return result
 
     def evaluate(self, found: Detections, truth: Truth) -> Evaluation:
         """Score paired detections."""
+        return self.in_passes(lambda scoring: scoring._evaluate_once(found, truth))
+
+    def _evaluate_once(self, found: Detections, truth: Truth) -> Evaluation:
         order = best_first_overall(found)
         class_order, class_offsets = grouped(order, found.labels, len(found.classes))
         counted = self.objects_to_find(truth, np.diff(class_offsets) > 0)
         self.check_objects(truth, counted)
         matches = self.match(found, truth)
-        return self.summarise(
+        result = self.summarise(
             truth,
             counted,
             Outcomes.of(matches, class_order, class_offsets),
             Outcomes.of(matches, order, np.array([0, len(order)])) if self.pooled else None,
             self.image_precisions(found, truth, matches, counted) if self.per_image else None,
         )
+        if not self.wants_curve:
+            return result
+        judged = order[(matches.ignored & 1 == 0).take(order)]
+        curve = Curve.of_sorted(found.scores.take(judged), (matches.truth_rows >= 0).take(judged), counted[:, 0].sum())
+        return self.with_curve(result, truth, counted, curve, partial(self.count, found, truth, matches))
 
 
 def _distinct_keys(classes: Catalog) -> tuple[str | int, ...]:
@@ -218,6 +262,11 @@ def evaluate(
     detected_only: bool = False,
     pooled: bool = False,
     per_image: bool = False,
+    f1: bool = False,
+    threshold: float | None = None,
+    confusion: bool = False,
+    iou: float | Sequence[float] | None = None,
+    sizes: Sizes | None = None,
 ) -> Evaluation:
     """Score detections against the truth. Either may be a path.
 
@@ -227,11 +276,17 @@ def evaluate(
         detected_only: leave out the classes that have no detection at all, which otherwise score 0.
         pooled: add the AP of one ranking of all classes' boxes.
         per_image: add the mean over images of the AP of one ranking of each image's boxes.
+        f1: add precision, recall and F1 at the score threshold with the best F1, overall and for each class.
+        threshold: add them at this threshold too.
+        confusion: add the confusion matrix, at `threshold` or else at the best one.
+        iou: up to ten IoU thresholds, in place of the protocol's. F1 and the confusion matrix use the lowest.
+        sizes: ranges of the root of an object's area, in place of COCO's, as in `{"tiny": (0, 16)}`.
     """
     from boxwise.formats import read_pair
     from boxwise.pairing import pair
 
-    scoring = Scoring(protocol, max_boxes, detected_only, pooled, per_image)
+    criteria = Criteria.chosen(iou, sizes)
+    scoring = Scoring(protocol, max_boxes, detected_only, pooled, per_image, f1, threshold, confusion, criteria)
     if isinstance(found, Detections) and isinstance(truth, Truth):
         return scoring.evaluate(*pair(found, truth))
     return scoring.evaluate(*read_pair(found, truth))

@@ -1,6 +1,6 @@
-"""Which detections hit which objects, at all of COCO's IoU thresholds and size ranges in one pass.
+"""Which detections hit which objects, at ten IoU thresholds and four size ranges in one pass.
 
-A mask has one bit for each of the ten thresholds, from bit 0 for IoU 0.5. Inside the kernel, the masks
+A mask has one bit for each of the ten thresholds, from bit 0 for the lowest. Inside the kernel, the masks
 of the four size ranges lie 16 bits apart in one integer, so that one operation settles all forty.
 """
 
@@ -12,15 +12,14 @@ from boxwise._jit.compiling import inlined, kernel
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.data.detections import Detections, Truth
+from boxwise.metrics.criteria import COCO, IOU_THRESHOLDS, Criteria
 from boxwise.metrics.ordering import best_first_in_images
 from boxwise.metrics.truth_index import TruthIndex, enter_image, touching
 from boxwise.ops.geometry import Box, inside, iou
 
-IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 ALL_THRESHOLDS = (1 << len(IOU_THRESHOLDS)) - 1
 COCO_MAX_BOXES = 100
-# Any size, small, medium and large, in square pixels. Both ends belong to a range.
-SIZE_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
+_SIZES = len(COCO.areas)
 _EACH_SIZE = 0x0001_0001_0001_0001
 _EVERYTHING = ALL_THRESHOLDS * _EACH_SIZE
 
@@ -33,7 +32,7 @@ class Matches:
         hits_by_size: (boxes, 4) uint16 masks of the thresholds at which the box hit an object, for each size range.
         ignored_by_size: the same for where it counts neither way. It lies on a crowd, is past the cap or, as in
             pycocotools, is unmatched with a width times height outside the range, which a negative product always is.
-        truth_rows: the row of the object hit at IoU 0.5, or -1.
+        truth_rows: the row of the object hit at the lowest threshold, or -1.
         ranks: how many boxes of its image and class came before it.
         counted: (objects, 4) bool, whether each object is one to be found in each size range.
     """
@@ -56,7 +55,13 @@ class Matches:
 
 
 def match(
-    found: Detections, truth: Truth, *, max_boxes: int | None = None, in_order: bool = False, voc: bool = False
+    found: Detections,
+    truth: Truth,
+    *,
+    max_boxes: int | None = None,
+    in_order: bool = False,
+    voc: bool = False,
+    criteria: Criteria = COCO,
 ) -> Matches:
     """Match paired detections to the truth as pycocotools does.
 
@@ -68,7 +73,7 @@ def match(
     _check_paired(found, truth)
     order = np.arange(len(found)) if in_order else best_first_in_images(found)
     index = TruthIndex.of(truth, truth.labels)
-    counted = counted_objects(truth)
+    counted = counted_objects(truth, criteria)
     wanted = (counted * np.uint16(ALL_THRESHOLDS)).view(np.int64).ravel()
     taken = np.zeros(len(truth), np.int64)
     hits, ignored = np.zeros(len(found), np.int64), np.zeros(len(found), np.int64)
@@ -83,7 +88,7 @@ def match(
             index.for_one_thread(),
             (truth.boxes, wanted, truth.ignored, taken),
             cap,
-            bool(voc),
+            (bool(voc), criteria.thresholds, criteria.areas),
             (_class_runs(found), np.zeros(len(found.classes), np.int32), np.empty(most, np.int64), np.empty(most)),
             (hits, ignored, truth_rows, ranks),
         )
@@ -111,10 +116,10 @@ def best_overlap(found: Detections, truth: Truth, *, any_class: bool = False) ->
     return rows, overlaps
 
 
-def counted_objects(truth: Truth) -> np.ndarray:
+def counted_objects(truth: Truth, criteria: Criteria = COCO) -> np.ndarray:
     """Return (objects, 4) bool: whether each object is one to be found in each size range."""
-    areas = truth.areas[:, None]
-    return (areas >= SIZE_RANGES[:, 0]) & (areas <= SIZE_RANGES[:, 1]) & ~truth.ignored[:, None]
+    areas, (least, most) = truth.areas[:, None], criteria.areas.T
+    return (areas >= least) & (areas <= most) & ~truth.ignored[:, None]
 
 
 def _check_paired(found: Detections, truth: Truth) -> None:
@@ -127,22 +132,22 @@ def _class_runs(found: Detections) -> np.ndarray:
 
 
 def _by_size(masks: np.ndarray) -> np.ndarray:
-    return masks.view(np.uint16).reshape(-1, len(SIZE_RANGES))
+    return masks.view(np.uint16).reshape(-1, _SIZES)
 
 
 @inlined
-def _thresholds_reached(overlap: float) -> int:
+def _thresholds_reached(overlap: float, thresholds: np.ndarray) -> int:
     reached = 0
     for threshold in range(len(IOU_THRESHOLDS)):
-        reached |= (overlap >= IOU_THRESHOLDS[threshold]) << threshold
+        reached |= (overlap >= thresholds[threshold]) << threshold
     return reached * _EACH_SIZE
 
 
 @inlined
-def _sizes_outside(area: float) -> int:
+def _sizes_outside(area: float, ranges: np.ndarray) -> int:
     outside = 0
-    for size in range(len(SIZE_RANGES)):
-        outside |= ((area < SIZE_RANGES[size, 0]) | (area > SIZE_RANGES[size, 1])) << (16 * size)
+    for size in range(_SIZES):
+        outside |= ((area < ranges[size, 0]) | (area > ranges[size, 1])) << (16 * size)
     return outside * ALL_THRESHOLDS
 
 
@@ -154,7 +159,14 @@ def _exact_box(boxes: np.ndarray, row: int) -> Box:
 
 @inlined
 def _within_reach(
-    box: Box, objects: np.ndarray, crowds: np.ndarray, voc: bool, near: np.ndarray, touched: int, overlaps: np.ndarray
+    box: Box,
+    objects: np.ndarray,
+    crowds: np.ndarray,
+    voc: bool,
+    least: float,
+    near: np.ndarray,
+    touched: int,
+    overlaps: np.ndarray,
 ) -> int:
     """Of the first `touched` rows in `near`, keep those that `box` could match, closest first. Return their count."""
     count = 0
@@ -162,7 +174,7 @@ def _within_reach(
         at = near[place]
         other = _exact_box(objects, at)
         overlap = inside(box, other) if crowds[at] and not voc else iou(box, other)
-        if overlap >= IOU_THRESHOLDS[0]:
+        if overlap >= least:
             slot = count
             while slot > 0:
                 # COCO gives a tie to the later object, VOC to the earlier.
@@ -184,12 +196,13 @@ def _match_images(
     index: TruthIndex,
     objects: tuple,
     cap: int,
-    voc: bool,
+    protocol: tuple,
     scratch: tuple,
     results: tuple,
 ) -> None:
     boxes, labels, offsets, order = found
     object_boxes, wanted, crowds, taken = objects
+    voc, thresholds, ranges = protocol
     runs, seen, near, overlaps = scratch
     hits, ignored, truth_rows, ranks = results
     for image in range(first, stop):
@@ -205,23 +218,23 @@ def _match_images(
 
             box = _exact_box(boxes, row)
             touched = touching(index.slots, box, runs[label, 0], runs[label, 1], near)
-            count = _within_reach(box, object_boxes, crowds, voc, near, touched, overlaps)
+            count = _within_reach(box, object_boxes, crowds, voc, thresholds[0], near, touched, overlaps)
             # Objects to be found come first; the others take what is left.
             hit = excused = 0
             for slot in range(count):
                 at = near[slot]
-                won = _thresholds_reached(overlaps[slot]) & wanted[at] & ~(taken[at] | hit)
+                won = _thresholds_reached(overlaps[slot], thresholds) & wanted[at] & ~(taken[at] | hit)
                 taken[at] |= won
                 hit |= won
                 if won & 1:
                     truth_rows[row] = at
             for slot in range(count):
                 at = near[slot]
-                won = _thresholds_reached(overlaps[slot]) & ~(wanted[at] | taken[at] | hit | excused)
+                won = _thresholds_reached(overlaps[slot], thresholds) & ~(wanted[at] | taken[at] | hit | excused)
                 excused |= won
                 if not crowds[at]:
                     taken[at] |= won
-            outside = _sizes_outside((box[2] - box[0]) * (box[3] - box[1]))
+            outside = _sizes_outside((box[2] - box[0]) * (box[3] - box[1]), ranges)
             if voc:
                 outside &= ~ALL_THRESHOLDS
             hits[row], ignored[row] = hit, excused | (outside & ~hit)

@@ -20,17 +20,17 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BEFORE, AFTER, LOWERS, FAINT = "#8b929c", "#1f6fd0", "#d9601a", "#dfe3e8"
-_AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
+AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def _tidy(axis: "Axes", grid: Literal["x", "both"], **settings: Any) -> None:
+def tidy(axis: "Axes", grid: Literal["x", "both"], **settings: Any) -> None:
     axis.set(axisbelow=True, **settings)
     axis.spines[["top", "right"]].set_visible(False)
     axis.grid(axis=grid, color=FAINT)
     axis.tick_params(length=0, pad=6)
 
 
-def _legend_above(axis: "Axes") -> None:
+def legend_above(axis: "Axes") -> None:
     axis.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0.3, handlelength=1.2)
 
 
@@ -40,10 +40,10 @@ def draw_precision_recall(axis: "Axes", study: Study, of_class: ClassKey | None 
         curve = side.curve if of_class is None else side.class_curves[study.label(of_class)]
         axis.plot(*curve.interpolated(), color=colour, linewidth=2, label=side.name, gid=f"curve-{name}")
     axis.patch.set_gid("curve-area")
-    _tidy(axis, "both", xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1))
+    tidy(axis, "both", xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1))
     for line in axis.lines:
         line.set_clip_on(False)
-    _legend_above(axis)
+    legend_above(axis)
 
 
 def draw_reliability(axis: "Axes", study: Study) -> None:
@@ -55,18 +55,18 @@ def draw_reliability(axis: "Axes", study: Study) -> None:
         axis.plot(*points, color=colour, linewidth=2, label=side.name, clip_on=False)
         areas = 10 + 150 * bins.counts[bins.counts > 0] / max(bins.counts.sum(), 1)
         axis.scatter(*points, areas, color=colour, zorder=2, clip_on=False)
-    _tidy(axis, "both", xlabel="Score", ylabel="Share of boxes that are right", xlim=(0, 1), ylim=(0, 1))
-    _legend_above(axis)
+    tidy(axis, "both", xlabel="Score", ylabel="Share of boxes that are right", xlim=(0, 1), ylim=(0, 1))
+    legend_above(axis)
 
 
 def _paired_bars(axis: "Axes", study: Study, names: Sequence[str], values: Sequence[Any], form: str) -> None:
     for side, row, colour, shift in zip(study.sides, values, (BEFORE, AFTER), (-0.2, 0.2), strict=True):
         bars = axis.barh(np.arange(len(names)) + shift, row, 0.38, color=colour, label=side.name)
         axis.bar_label(bars, fmt=form, padding=3, fontsize="small")
-    axis.set_yticks(range(len(names)), names, **_AS_TYPED)
+    axis.set_yticks(range(len(names)), names, **AS_TYPED)
     axis.set(ylim=(len(names) - 0.5, -0.5), xlim=(0, 1.18 * max(np.max(values), 1)))
     axis.locator_params("x", nbins=4, integer=True)
-    _legend_above(axis)
+    legend_above(axis)
 
 
 def draw_class_ap(axis: "Axes", study: Study, most: int = 20) -> None:
@@ -76,14 +76,14 @@ def draw_class_ap(axis: "Axes", study: Study, most: int = 20) -> None:
     order = np.argsort(aps[0] - aps[1])
     names = [short_label(study.truth.classes.keys[label]) for label in labels[order]]
     _paired_bars(axis, study, names, list(aps[:, order]), "{:.1f}")
-    _tidy(axis, "x", xlabel="AP")
+    tidy(axis, "x", xlabel="AP")
 
 
 def draw_errors(axis: "Axes", study: Study) -> None:
     """Draw the count of each kind of error, with each method at its own threshold of best F1."""
     counts = [side.errors.counts for side in study.sides]
     _paired_bars(axis, study, list(counts[0]), [list(each.values()) for each in counts], "{:,.0f}")
-    _tidy(axis, "x", xlabel="Errors")
+    tidy(axis, "x", xlabel="Errors")
 
 
 def draw_gain_sources(axis: "Axes", study: Study) -> None:
@@ -97,7 +97,7 @@ def draw_gain_sources(axis: "Axes", study: Study) -> None:
     low, high = min(0, (starts + points).min()), max(0, (starts + points).max())
     span = max(high - low, 0.1)
     axis.locator_params("x", nbins=5)
-    _tidy(axis, "x", xlabel="Gain in AP", ylim=(len(parts) - 0.5, -0.5), xlim=(low, low + 1.25 * span))
+    tidy(axis, "x", xlabel="Gain in AP", ylim=(len(parts) - 0.5, -0.5), xlim=(low, low + 1.25 * span))
 
 
 def _draw_effects(axis: "Axes", influences: Influences, effects: np.ndarray, overlapping: bool) -> None:
@@ -131,8 +131,8 @@ def draw_overlap_matrix(axis: "Axes", study: Study, classes: Sequence[ClassKey] 
     influences = study.influences
     names, effects = _effects_between(influences, _labels_of(influences, classes) if classes else None)
     _draw_effects(axis, influences, effects[..., OVERLAP] if names else np.full((1, 1), np.nan), overlapping=True)
-    axis.set_xticks(range(len(names)), names, rotation=90, **_AS_TYPED)
-    axis.set_yticks(range(len(names)), names, **_AS_TYPED)
+    axis.set_xticks(range(len(names)), names, rotation=90, **AS_TYPED)
+    axis.set_yticks(range(len(names)), names, **AS_TYPED)
     axis.set(xlabel="Box that it acts on", ylabel="Box that acts")
 
 
@@ -149,7 +149,7 @@ def draw_spatial_map(axis: "Axes", study: Study, acting: ClassKey, other: ClassK
             axis.text(column, row, signed(effect), ha="center", va="center", color="black")
     axis.add_patch(Rectangle((1.5, 1.5), 1, 1, fill=False, edgecolor="black", linewidth=2))
     axis.set(xticks=[], yticks=[])
-    axis.set_title(f"{names[-1]} around {names[0]}", **_AS_TYPED)
+    axis.set_title(f"{names[-1]} around {names[0]}", **AS_TYPED)
 
 
 def draw_scene(
@@ -176,7 +176,7 @@ def draw_scene(
         colour, dashes = COLOURS[mark.look], "--" if mark.look in ("miss", "ignored") else "-"
         axis.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, linestyle=dashes, lw=1.5))
         if place:
-            style = {"bbox": {"color": colour, "pad": 0.5}, "color": "black", "fontsize": 8, "va": "top", **_AS_TYPED}
+            style = {"bbox": {"color": colour, "pad": 0.5}, "color": "black", "fontsize": 8, "va": "top", **AS_TYPED}
             axis.text(place[0], 1 - place[1], mark.label, transform=axis.transAxes, **style)
     axis.set(xlim=(left, right), ylim=(bottom, top), xticks=[], yticks=[], aspect="equal", facecolor=BLANK)
     axis.set_title("truth" if side is None else side.name)

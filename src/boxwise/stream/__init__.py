@@ -15,7 +15,8 @@ from boxwise.data.detections import Detections, Truth
 from boxwise.formats import check_output, read_detections, read_pair, write_detections
 from boxwise.formats.reading import failures_worded
 from boxwise.formats.recognise import recognise
-from boxwise.metrics.evaluation import Evaluation, Scoring
+from boxwise.metrics.evaluation import Scoring
+from boxwise.metrics.result import Evaluation
 from boxwise.pairing.conventions import in_pixels
 
 if TYPE_CHECKING:
@@ -66,11 +67,11 @@ def evaluate_file(
     **options: Any,
 ) -> Evaluation:
     """Return `evaluate(detections, truth, **options)`. The truth must fit in memory."""
-    scoring = Scoring(**options)
+    scoring = Scoring.of(**options)
     if table := _large_table(detections, MOST_ROWS_READ_WHOLE, scheduler):
         from boxwise.stream.scoring import evaluate_table
 
-        return evaluate_table(table, truth, scoring, reading or {}, scheduler)
+        return scoring.in_passes(lambda part: evaluate_table(table, truth, part, reading or {}, scheduler))
     return scoring.evaluate(*read_pair(detections, truth, **reading or {}))
 
 

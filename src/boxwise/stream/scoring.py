@@ -1,10 +1,13 @@
 """Exact evaluation of a table, in memory that grows with the truth and not with the detections.
 
 AP depends only on the order of the hits, and on how many other boxes lie between one hit and the next.
-A first pass collects the hits. A second counts the other boxes into the gaps between them.
+A first pass collects the hits. A second counts the other boxes into the gaps between them. Each class's
+figures at a score threshold take a third.
 """
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +15,12 @@ import polars as pl
 
 from boxwise._support.files import AnyPath
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Detections, Truth, offsets_of
-from boxwise.metrics.evaluation import Evaluation, Outcomes, Scoring
+from boxwise.metrics.confusion import ThresholdCounts
+from boxwise.metrics.curves import Curve
+from boxwise.metrics.evaluation import Outcomes, Scoring
 from boxwise.metrics.matching import Matches
 from boxwise.metrics.ordering import descending_keys, image_precedence
+from boxwise.metrics.result import Evaluation
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, Pile, paired_outline
 from boxwise.stream.running import runner_on
@@ -37,6 +43,7 @@ class _Boxes(NamedTuple):
     hits: np.ndarray
     ignored: np.ndarray
     ranks: np.ndarray
+    scores: np.ndarray
 
 
 class _Ladder:
@@ -96,14 +103,26 @@ def evaluate_table(
 
         ladders = [_Ladder(hits, groups) for groups in ([classes, 1] if scoring.pooled else [classes])]
         piles, by_image = [Pile(_summed) for _ in ladders], []
-        for tallies, precisions in runner.map("Ranking", _others, (*shared, ladders, detected), shares(), len(batches)):
+        # Precision, recall and F1 peak at the scores of hits, so the curve needs no other thresholds.
+        levels = np.unique(hits.scores[hits.hits[:, 0] & 1 == 1]) if scoring.wants_curve else hits.scores[:0]
+        steps, ranking = np.zeros((2, len(levels)), np.int64), (*shared, ladders, detected, levels)
+        for tallies, precisions, more in runner.map("Ranking", _others, ranking, shares(), len(batches)):
             by_image.append(precisions)
+            steps += more
             for pile, tally in zip(piles, tallies, strict=True):
                 pile.add(tally)
-    by_class, *pooled = (ladder.outcomes(hits, pile.total()) for ladder, pile in zip(ladders, piles, strict=True))
-    return scoring.summarise(
-        labelled, counted, by_class, pooled[0] if pooled else None, np.vstack(by_image) if scoring.per_image else None
-    )
+        by_class, *pooled = (ladder.outcomes(hits, pile.total()) for ladder, pile in zip(ladders, piles, strict=True))
+        each_image = np.vstack(by_image) if scoring.per_image else None
+        result = scoring.summarise(labelled, counted, by_class, pooled[0] if pooled else None, each_image)
+        if not scoring.wants_curve:
+            return result
+
+        def count(threshold: float) -> ThresholdCounts:
+            return reduce(add, runner.map("Counting", _counts, (*shared, threshold), shares(), len(batches)))
+
+        boxes, right = steps[:, ::-1].cumsum(axis=1)
+        curve = Curve(levels[::-1], boxes, right, int(counted[:, 0].sum()))
+        return scoring.with_curve(result, labelled, counted, curve, count)
 
 
 def _hits(shared: tuple[Decoding, Scoring], share: _Share) -> tuple[_Boxes, np.ndarray]:
@@ -114,15 +133,32 @@ def _hits(shared: tuple[Decoding, Scoring], share: _Share) -> tuple[_Boxes, np.n
 
 
 def _others(
-    shared: tuple[Decoding, Scoring, list[_Ladder], np.ndarray], share: _Share
-) -> tuple[list[pl.DataFrame], np.ndarray]:
-    decoding, scoring, ladders, detected = shared
+    shared: tuple[Decoding, Scoring, list[_Ladder], np.ndarray, np.ndarray], share: _Share
+) -> tuple[list[pl.DataFrame], np.ndarray, np.ndarray]:
+    decoding, scoring, ladders, detected, levels = shared
     found = share.batch.load(decoding)
     matches = scoring.match(found, share.truth)
     others = _chosen(found, matches, share.precedence, hit=False)
     counted = scoring.objects_to_find(share.truth, detected)
     by_image = scoring.image_precisions(found, share.truth, matches, counted) if scoring.per_image else np.empty(0)
-    return [ladder.tally(others) for ladder in ladders], by_image
+    return [ladder.tally(others) for ladder in ladders], by_image, _between(levels, found, matches)
+
+
+def _between(levels: np.ndarray, found: Detections, matches: Matches) -> np.ndarray:
+    """Return how many boxes, and how many hits, score from each of the rising `levels` up to the next."""
+    if not len(levels):
+        return np.zeros((2, 0), np.int64)
+    chosen = matches.ignored & 1 == 0, matches.truth_rows >= 0
+    return np.array(
+        [np.diff(np.searchsorted(np.sort(found.scores[rows]), np.append(levels, np.inf))) for rows in chosen]
+    )
+
+
+def _counts(shared: tuple[Decoding, Scoring, float], share: _Share) -> ThresholdCounts:
+    decoding, scoring, threshold = shared
+    found = share.batch.load(decoding)
+    found = found.take(found.scores >= np.float32(threshold))
+    return scoring.count(found, share.truth, scoring.match(found, share.truth), threshold)
 
 
 def _chosen(found: Detections, matches: Matches, precedence: np.ndarray, hit: bool) -> _Boxes:
@@ -132,7 +168,7 @@ def _chosen(found: Detections, matches: Matches, precedence: np.ndarray, hit: bo
     keys = descending_keys(found.scores[rows]) + 1j * (
         precedence[images] * MAX_BOXES_PER_IMAGE + rows - found.offsets[images]
     )
-    columns = found.labels, matches.hits_by_size, matches.ignored_by_size, matches.ranks
+    columns = found.labels, matches.hits_by_size, matches.ignored_by_size, matches.ranks, found.scores
     return _Boxes(keys, *(column.take(rows, axis=0) for column in columns))
 
 
