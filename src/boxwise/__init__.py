@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from boxwise.layout.max_margin.model import MaxMarginLayout as MaxMarginLayout
     from boxwise.metrics import evaluate as evaluate
     from boxwise.models import load as load
+    from boxwise.ops.fusion import fuse as fuse
     from boxwise.ops.suppress import box_vote as box_vote
     from boxwise.ops.suppress import nms as nms
     from boxwise.ops.suppress import soft_nms as soft_nms
     from boxwise.pairing import pair as pair
+    from boxwise.pairing.joining import join_sources as join_sources
     from boxwise.report import write_report as write_report
 
 # Each name is imported on first use, so that `import boxwise` loads neither NumPy nor Numba.
@@ -45,6 +47,8 @@ _HOMES = {
     "compare": "baselines.comparison",
     "convert": "formats",
     "evaluate": "metrics",
+    "fuse": "ops.fusion",
+    "join_sources": "pairing.joining",
     "load": "models",
     "nms": "ops.suppress",
     "pair": "pairing",

@@ -5,11 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError
 from boxwise._support.progress import progress
 from boxwise._support.threads import in_threads
-from boxwise.baselines.hand_made import HandMade, Method, Squash
+from boxwise.baselines.hand_made import HandMade, Method
+from boxwise.baselines.merging import tune_merges
+from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
+from boxwise.data.scales import Squash
+from boxwise.data.source_map import SourceMap
+from boxwise.data.sources import source_extras
 from boxwise.metrics.matching import match
 from boxwise.metrics.ordering import best_first_in_images
 from boxwise.metrics.ranking import Ranking
@@ -61,10 +67,15 @@ def join_folds(folds: np.ndarray, outputs: list[Detections], like: Detections) -
 
 Family = Callable[[HandMade], bool]
 FAMILIES: dict[str, Family] = {
-    "nms": lambda rule: rule.method == "nms" and not rule.vote,
+    # With several sources, NMS may use them all, or only the best.
+    "nms": lambda rule: rule.method == "nms" and not rule.vote and FAMILIES["plain"](rule),
+    "pooled": lambda rule: rule == HandMade("nms", rule.setting),
     "agnostic": lambda rule: rule.method == "agnostic",
-    "soft": lambda rule: rule.method == "soft" and not rule.vote,
-    "voting": lambda rule: bool(rule.vote),
+    "soft": lambda rule: rule.method == "soft" and not rule.vote and FAMILIES["plain"](rule),
+    "voting": lambda rule: bool(rule.vote) and FAMILIES["plain"](rule),
+    "plain": lambda rule: not rule.fuse and rule.seam == 1,
+    "seam": lambda rule: rule.seam < 1,
+    "fusion": lambda rule: bool(rule.fuse),
     "any": lambda rule: True,
 }
 
@@ -72,31 +83,47 @@ FAMILIES: dict[str, Family] = {
 class Tuner:
     """Tries the hand-made rules on paired data, and picks a family's best by AP: on all images, and for each fold.
 
-    The families are "nms", "agnostic", "soft", "voting" and "any".
+    `found` has probabilities as scores, and is settled by `sources`. Only data with windows has the family "seam",
+    and only data with several sources has "fusion".
     """
 
     def __init__(self, found: Detections, truth: Truth, groups: Groups, seed: int = 0) -> None:
+        self.sources = SourceMap.fit(found, truth)
+        found = self.sources.settled(found)
         self.squash = Squash.fit(found, truth)
-        self.found = replace(found, scores=self.squash(found.scores), extras={})
+        self.found = replace(found, scores=self.squash(found.scores), extras=source_extras(found))
         self.judge, self.groups, self.folds = Judge(found, truth), groups, groups.folds(seed)
         # For each rule: its AP without each fold in turn, then on all images.
         self._aps: dict[HandMade, list[float]] = {}
         voted: tuple[Method, ...] = ("nms", "soft")
         with progress("Tuning the hand-made rules", None):
-            self._try(HandMade(method, setting) for method, grid in _GRIDS.items() for setting in grid)
-            self._try(replace(self.best(method), vote=vote) for method in voted for vote in _VOTE_IOUS)
+            self.measure(HandMade(method, setting) for method, grid in _GRIDS.items() for setting in grid)
+            self.measure(replace(self.best(method), vote=vote) for method in voted for vote in _VOTE_IOUS)
             # Voting pulls duplicates together, which shifts the best setting before it.
             vote = self.best("voting").vote
-            self._try(HandMade(method, setting, vote) for method in voted for setting in _GRIDS[method][:5])
+            self.measure(HandMade(method, setting, vote) for method in voted for setting in _GRIDS[method][:5])
+            if self.sources:
+                tune_merges(self)
 
-    def _try(self, rules: Iterable[HandMade]) -> None:
-        def measure(rule: HandMade) -> list[float]:
-            ranking = self.judge.rank(rule.apply(self.found, self.judge.limit))
+    def measure(self, rules: Iterable[HandMade]) -> None:
+        """Add these methods to those that `best` picks from."""
+        whole, bare = Batch.of(self.found), replace(self.found, extras={})
+
+        def aps(rule: HandMade) -> list[float]:
+            rows, boxes, scores = rule.run_all(whole, self.judge.limit)
+            ranking = self.judge.rank(bare.take(rows, boxes=boxes, scores=scores))
             subsets = [self.folds != fold for fold in range(self.folds.max() + 1)]
             return [self.judge.ap(ranking, images)[0] for images in [*subsets, None]]
 
         new = [rule for rule in rules if rule not in self._aps]
-        self._aps.update(zip(new, in_threads(measure, new), strict=True))
+        self._aps.update(zip(new, in_threads(aps, new), strict=True))
+
+    def has(self, family: str) -> bool:
+        return any(map(FAMILIES[family], self._aps))
+
+    def for_use(self, family: str) -> HandMade:
+        """Return a family's best, for detections as the user has them."""
+        return replace(self.best(family), sources=self.sources, squash=self.squash)
 
     def best(self, family: str, without_fold: int = -1) -> HandMade:
         return max(filter(FAMILIES[family], self._aps), key=lambda rule: self._aps[rule][without_fold])
@@ -111,6 +138,14 @@ class Tuner:
 
 
 def tune(found: Detections, truth: Truth, family: str = "any") -> HandMade:
-    """Return the hand-made rule of a family ("nms", "agnostic", "soft", "voting", "any") with the best AP."""
+    """Return the hand-made method of a family with the best AP.
+
+    The families are "nms", "agnostic", "soft", "voting" and "any"; with sources "fusion", and with windows "seam".
+    """
+    if family not in FAMILIES:
+        raise BoxwiseError(f"There is no family {family!r}. Choose nms, agnostic, soft, voting, fusion, seam or any.")
     found, truth = pair(found, truth)
-    return Tuner(found, truth, Groups.singles(len(truth.images))).best(family)
+    tuner = Tuner(found, truth, Groups.singles(len(truth.images)))
+    if not tuner.has(family):
+        raise BoxwiseError(f"{found.source} lacks what {family} needs: sources for fusion, windows for seam. Add them.")
+    return tuner.for_use(family)

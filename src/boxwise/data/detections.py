@@ -218,10 +218,12 @@ class Detections(BoxSet):
     Attributes:
         scores: (boxes,) float32; higher is surer.
         origin: what is known of the detector.
+        numberings: where joined sources number their classes differently, each one's map from its ids to names.
     """
 
     scores: np.ndarray
     origin: Origin = field(default_factory=Origin)
+    numberings: dict[str, dict[str, str]] = field(default_factory=dict)
     source: str = "the detections"
 
     _COLUMNS: ClassVar[dict[str, type]] = BoxSet._COLUMNS | {"scores": np.float32}

@@ -11,7 +11,7 @@ import numpy as np
 import boxwise
 from boxwise._support.progress import remark
 from boxwise.adapters.onnx.pixels import YoloInput
-from boxwise.baselines.hand_made import Squash
+from boxwise.data.scales import Squash
 from boxwise.demo.scenes import Scenes, draw_scenes
 from boxwise.formats.images import open_image
 from boxwise.scan.templates import train_templates

@@ -20,6 +20,7 @@ from boxwise.formats.reading import Hints, collector_paused, failures_worded
 from boxwise.formats.recognise import recognise
 from boxwise.formats.reference import files_of
 from boxwise.formats.reference import find_images as find_images
+from boxwise.formats.several import is_several, pair_several, read_several
 from boxwise.pairing import Plan, plan
 from boxwise.pairing.images import OtherImages
 
@@ -77,11 +78,20 @@ def read_detections(source: Any, **options: Any) -> Detections:
     """Read scored boxes from a file or folder of any format, or from a Polars or pandas frame.
 
     The keywords are the fields of `Options`. Boxes that are shares of an unknown image size stay `normalised`.
+    A list of files, or a map from names to files, is read as that many sources.
     """
     given = Options(**options)
+    if is_several(source):
+        return read_several(source, partial(_read_source, options))
     found = given.prepare(_detections(source, given))
     _count_empty_boxes(found, refuse_most=options.get("box_format") is None)
     return found
+
+
+def _read_source(options: dict[str, Any], source: Any) -> Detections:
+    found = _detections(source, Options(**options))
+    # Names for ids are meant for the sources that have none.
+    return read_detections(found, **options | ({} if found.classes.names is None else {"class_names": None}))
 
 
 def read_truth(
@@ -104,6 +114,8 @@ def read_truth(
 
 def read_pair(detections: Any, truth: Any, **options: Any) -> tuple[Detections, Truth]:
     """Read detections and truth, and pair them. Without `split`, a data set gives the split that was detected."""
+    if is_several(detections):
+        return pair_several(detections, lambda source: read_pair(source, truth, **options))
     given = Options(**options)
     found = _detections(detections, given)
     # Names for ids are meant for the truth when the detections have no ids.

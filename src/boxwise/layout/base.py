@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -13,10 +13,11 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import progress, remark
 from boxwise._support.threads import image_spans, in_threads
-from boxwise.baselines.hand_made import Squash
 from boxwise.baselines.tuner import Tuner
-from boxwise.data.arrays import Kept
+from boxwise.data.arrays import Kept, as_array
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, Truth
+from boxwise.data.scales import Squash
+from boxwise.data.source_map import SourceMap
 from boxwise.grouping import find_groups
 from boxwise.grouping.fitted import RemembersImages, fingerprints
 from boxwise.layout.batch import Batch, one_image
@@ -45,6 +46,7 @@ class _Header:
     squash: Squash
     rules: Rules
     summary: Summary
+    sources: SourceMap = field(default_factory=SourceMap)
 
 
 class LayoutModel(RemembersImages, ABC):
@@ -54,11 +56,13 @@ class LayoutModel(RemembersImages, ABC):
         catalog: the classes of the fitted detections, with the truth's names if they had none, then the truth's others.
         max_boxes: how many boxes it keeps for each image, unless told otherwise.
         summary: what it was fitted on, its held-out figures, and what it chose.
+        sources: the sources that it was fitted on, with their `names`; false for one.
         table: its weights for each pair of classes.
         pair_counts: (pairs, 7) how many examples stand behind each of the table's first seven weights.
     """
 
     kind: ClassVar[str]
+    sources = SourceMap()
     table: PairTable
     pair_counts: np.ndarray
 
@@ -118,6 +122,8 @@ class LayoutModel(RemembersImages, ABC):
         enforcer = Enforcer(rules, ClassMap(catalog))
         tuner = Tuner(found, truth, find_groups(found, truth), self.seed)
         self.catalog, self.max_boxes, self.squash = catalog, tuner.judge.limit, tuner.squash
+        self.sources = tuner.sources
+        found = self.sources.settled(found)
         held_out, choice = self._learn(found, truth, tuner)
         if enforcer.drops_boxes:
             arrays = held_out.boxes, held_out.scores, held_out.labels, held_out.offsets
@@ -155,6 +161,7 @@ class LayoutModel(RemembersImages, ABC):
         self._enforcer, self.rules = Enforcer(rules, self._class_map), rules
         self._search_table = self.table.sheltering(self._enforcer.nested)
         self._score_range = () if self.squash.slope else (0.0, 1.0)
+        self._merges = bool(self.sources)
         self._floors_by_goal: dict[tuple[str, bool], np.ndarray] = {}
 
     def operating_point(self, goal: str, of_class: ClassKey | None = None) -> OperatingPoint:
@@ -194,6 +201,16 @@ class LayoutModel(RemembersImages, ABC):
         batch, given = one_image(self._class_map, self._score_range, boxes, scores, classes, size, features)
         return self._keep(batch, floors, limit), given
 
+    def _one_of_sources(
+        self, boxes: Any, scores: Any, classes: Any, size: Any, features: Any, sources: Any, windows: Any
+    ) -> tuple[Batch, np.ndarray]:
+        """Check one image whose boxes may have sources and windows. Also returns the classes as an array."""
+        if self.sources.numberings and classes is not None:
+            classes = self.sources.class_names(as_array(classes, "classes"), sources)
+        score_range = () if self.sources.names else self._score_range
+        batch, given = one_image(self._class_map, score_range, boxes, scores, classes, size, features)
+        return self.sources.one_image(batch, sources, windows), given
+
     def __call__(
         self,
         boxes: Any,
@@ -206,6 +223,8 @@ class LayoutModel(RemembersImages, ABC):
         operating_point: str | None = None,
         per_class: bool = False,
         features: Any = None,
+        sources: Any = None,
+        windows: Any = None,
     ) -> Kept:
         """Post-process one image, in place of NMS. The scores that come back are probabilities.
 
@@ -216,9 +235,16 @@ class LayoutModel(RemembersImages, ABC):
             operating_point: "best F1", "precision at least P" or "recall at least R".
             per_class: meet the operating point in each class, and not over all classes together.
             features: a row for each box, for a max-margin model that was fitted with features.
+            sources: for a model of several sources, each box's: a name, or a position in `model.sources.names`.
+            windows: (n, 4) the part of the image that each box's source looked at; NaN for all of it.
         """
         floors, limit = self._floors(min_score, operating_point, per_class), self._limit(max_boxes)
-        (rows, boxes, scores, best_cut), given = self._keep_one(boxes, scores, classes, size, features, floors, limit)
+        if self._merges or sources is not None or windows is not None:
+            batch, given = self._one_of_sources(boxes, scores, classes, size, features, sources, windows)
+            finished = self._keep(batch, floors, limit)
+        else:
+            finished, given = self._keep_one(boxes, scores, classes, size, features, floors, limit)
+        rows, boxes, scores, best_cut = finished
         if best_cut > 0.5 and max_boxes is None:
             self._warn_of_cut()
         return Kept(boxes, scores, given.take(rows), rows)
@@ -234,7 +260,7 @@ class LayoutModel(RemembersImages, ABC):
     ) -> Detections:
         """Post-process a data set, with the options of a call on one image. Extra columns follow their boxes."""
         floors, limit = self._floors(min_score, operating_point, per_class), self._limit(max_boxes)
-        found = in_pixels(found)
+        extras, found = found.extras, self.sources.settled(in_pixels(found))
         whole = Batch.of(found, self.labels_of(found))
         check_likeness(self.summary, found, self._class_map, probabilities=not self.squash.slope)
         with progress("Applying the model", len(found.images)) as advance:
@@ -247,6 +273,7 @@ class LayoutModel(RemembersImages, ABC):
             rows, boxes, scores, cuts = zip(*in_threads(keep, image_spans(found.offsets)), strict=True)
         if max(cuts) > 0.5 and max_boxes is None:
             self._warn_of_cut()
+        found = replace(found, extras=extras)
         return found.take(np.concatenate(rows), boxes=np.concatenate(boxes), scores=np.concatenate(scores))
 
     def labels_of(self, found: Detections) -> np.ndarray:
@@ -273,12 +300,14 @@ class LayoutModel(RemembersImages, ABC):
         operating_point: str | None = None,
         per_class: bool = False,
         features: Any = None,
+        sources: Any = None,
+        windows: Any = None,
     ) -> Any:
         """Say why boxes were kept, lowered or dropped by a call with the same arguments.
 
         Returns the `Explanation` of the input row `index`, or a list of them for several rows or, by default, all.
         """
-        batch, _ = one_image(self._class_map, self._score_range, boxes, scores, classes, size, features)
+        batch, _ = self._one_of_sources(boxes, scores, classes, size, features, sources, windows)
         wanted = np.arange(len(batch.scores)) if index is None else np.ravel(index)
         if wanted.size and not (wanted.dtype.kind in "iu" and 0 <= wanted.min() <= wanted.max() < len(batch.scores)):
             raise BoxwiseError(f"There is no box {index}. The image has {len(batch.scores)} boxes, counted from 0.")
@@ -294,7 +323,7 @@ class LayoutModel(RemembersImages, ABC):
 
     def save(self, path: AnyPath) -> None:
         """Write the model to a file, whole or not at all."""
-        header = _Header(self.catalog, self.seed, self.max_boxes, self.squash, self.rules, self.summary)
+        header = _Header(self.catalog, self.seed, self.max_boxes, self.squash, self.rules, self.summary, self.sources)
         settings, arrays = self._weights()
         arrays |= {"calibration": self._knots, "fitted_images": self._fingerprints, "pair_counts": self.pair_counts}
         arrays |= self.table.arrays() | self._counts.arrays()
@@ -306,7 +335,7 @@ class LayoutModel(RemembersImages, ABC):
         count = len(header.classes)
         model = cls(seed=header.seed)
         model.catalog, model.squash, model.summary = header.classes, header.squash, header.summary
-        model.max_boxes = header.max_boxes
+        model.max_boxes, model.sources = header.max_boxes, header.sources
         model.table = PairTable.from_archive(archive, count)
         model.pair_counts = archive.array("pair_counts", np.int64, len(model.table.others), 7)
         model._knots = archive.array("calibration", np.float64, 2, None)

@@ -1,37 +1,15 @@
-"""The checked arrays that a layout model works on."""
+"""From what a user passes for one image to a batch."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.arrays import as_array, checked, offsets_for
-from boxwise.data.detections import MAX_COORDINATE, Detections
+from boxwise.data.batch import Batch
+from boxwise.data.detections import MAX_COORDINATE
 from boxwise.layout.classes import ClassMap
-
-
-class Batch(NamedTuple):
-    """Checked images for a model. Image `i` has the rows `offsets[i]:offsets[i + 1]` and the size `sizes[i]`.
-
-    Labels are positions in the model's catalog, or past its end. `features` is the user's array with
-    a row for each box, if any.
-    """
-
-    boxes: np.ndarray
-    scores: np.ndarray
-    labels: np.ndarray
-    offsets: np.ndarray
-    sizes: np.ndarray
-    features: Any = None
-
-    @classmethod
-    def of(cls, found: Detections, labels: np.ndarray | None = None) -> "Batch":
-        labels = found.labels if labels is None else labels
-        return cls(found.boxes, found.scores, labels, found.offsets, found.sizes, found.extras.get("features"))
-
-    def span(self, first: int, stop: int) -> "Batch":
-        return self._replace(offsets=self.offsets[first : stop + 1], sizes=self.sizes[first:stop])
 
 
 @lru_cache

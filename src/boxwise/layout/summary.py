@@ -1,10 +1,11 @@
 """What a model was fitted on, and how it did on images held out from the fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise.baselines.hand_made import HandMade
 from boxwise.baselines.tuner import Tuner
+from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections
 from boxwise.layout.classes import ClassMap
 from boxwise.metrics.ranking import Gain, gain_interval
@@ -51,8 +52,8 @@ def summarise(found: Detections, tuner: Tuner, held_out: Detections, choice: str
         lowest_score=float(found.scores.min()),
         share_kept_by_nms=_share_kept(tuner.best("nms"), found),
         folds=int(tuner.folds.max()) + 1,
-        tuned_nms=tuner.best("nms"),
-        best_hand_made=tuner.best("any"),
+        tuned_nms=replace(tuner.best("nms"), sources=tuner.sources),
+        best_hand_made=replace(tuner.best("any"), sources=tuner.sources),
         nms_figures=nms,
         hand_made_figures=hand_made,
         model_figures=model,
@@ -92,5 +93,6 @@ def check_likeness(fitted: Summary, found: Detections, class_map: ClassMap, prob
 def _share_kept(rule: HandMade, found: Detections) -> float:
     """Return the share of boxes that an NMS rule keeps, on a few hundred images at most."""
     offsets = found.offsets[:201]
-    rows = rule.run(found.boxes, found.scores, found.labels, offsets, len(found))[0]
+    batch = Batch(found.boxes, found.scores, found.labels, offsets, found.sizes[:200])
+    rows = HandMade("nms", rule.setting).run(batch, len(found))[0]
     return len(rows) / max(int(offsets[-1]), 1)

@@ -57,7 +57,7 @@ def learned_accounts(
 
 
 def rule_accounts(batch: Batch, rule: HandMade, limit: int, rows: Sequence[int]) -> list[Account]:
-    kept = rule.run(*batch[:4], limit)[0]
+    kept = rule.run(batch, limit)[0]
     places = {row: place for place, row in enumerate(kept.tolist())}
 
     def account(row: int) -> Account:

@@ -77,9 +77,9 @@ class Layout(LayoutModel):
         batch = self._squashed(batch)
         if isinstance(self.chosen, Weights):
             return run(batch, self._parcel, limit, bool(self.rules.nested))
-        rows, boxes, scores = self.chosen.run(*batch[:4], limit)
+        rows, boxes, scores = self.chosen.run(batch, limit)
         if self.chosen != self.summary.tuned_nms:
-            plain_nms = self.summary.tuned_nms.run(*batch[:4], limit)
+            plain_nms = self.summary.tuned_nms.run(batch, limit)
             used = np.concatenate([self._had_truth(batch.labels[rows]), ~self._had_truth(batch.labels[plain_nms[0]])])
             joined = [np.concatenate(pair)[used] for pair in zip((rows, boxes, scores), plain_nms, strict=True)]
             by_image = np.argsort(np.searchsorted(batch.offsets, joined[0], "right"), kind="stable")

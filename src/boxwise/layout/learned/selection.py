@@ -70,7 +70,7 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
         return max((incumbent, *rivals), key=lambda rung: rung.merit + margin * (rung is incumbent))
 
     with progress("Learning", (len(_REFINERS) + len(_SCORERS)) * len(fold_numbers) + 1) as advance:
-        trainer = Trainer(found, judge.truth, class_count, tuner.best("nms"), judge.limit, seed)
+        trainer = Trainer(found, judge.truth, class_count, tuner.best("pooled"), judge.limit, seed)
         refiners: dict[tuple[Shrinkage, int], Weights] = {}
 
         def learned(words: str, fit: Callable[[int], tuple[Weights, np.ndarray]]) -> Rung:
@@ -88,7 +88,7 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
                     refiners[shrinkage, fold] = trainer.nms_weights._replace(refiner=refiner)
                 return refiners[shrinkage, fold], _NO_PAIRS
 
-            return learned(f"Chose {tuner.best('nms')}, then learned edges: learned scores did not help.", fit)
+            return learned(f"Chose {tuner.best('pooled')}, then learned edges: learned scores did not help.", fit)
 
         edges = best(*map(refining, _REFINERS), margin=2 * noise)
 

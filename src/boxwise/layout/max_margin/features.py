@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.baselines.hand_made import Squash
+from boxwise.data.scales import Squash
 
 SCORE, BIAS, GIVEN = range(3)
 # The nearest that a float32 probability comes to 1, and far nearer than any detector's floor comes to 0.

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from boxwise.baselines.hand_made import Squash
+from boxwise.data.scales import Squash
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account, Term, relation_words, suppressor_of
 from boxwise.layout.max_margin.features import BIAS, GIVEN, SCORE, given_features, local_features

@@ -1,0 +1,206 @@
+"""From the sources and windows that a user passes to those that a model or a method was fitted on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import either
+from boxwise.data.arrays import as_array
+from boxwise.data.batch import Batch
+from boxwise.data.detections import Catalog, Detections, Truth
+from boxwise.data.scales import Squash
+from boxwise.data.sources import (
+    MAX_SOURCES,
+    SOURCE,
+    WHOLE,
+    WINDOW,
+    differs_within_images,
+    filled_windows,
+    source_column,
+    sources_of,
+    window_columns,
+    windows_of,
+)
+
+# Detectors' boxes reach a little past what they saw. So many that miss it altogether are in other coordinates.
+_MOST_OUTSIDE_WINDOW = 0.05
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a source's scores become probabilities: divided by `unit`, then through `squash`."""
+
+    unit: float = 1.0
+    squash: Squash = Squash()  # noqa: RUF009
+
+    @classmethod
+    def fit(cls, found: Detections, truth: Truth) -> "Scale":
+        # Logits and margins go below zero, and stay far under 20.
+        percentages = found.scores.min() >= 0 and 20 < found.scores.max() <= 100
+        return cls(100.0) if percentages else cls(1.0, Squash.fit(found, truth))
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return self.squash(scores / np.float32(self.unit))
+
+
+@dataclass(frozen=True)
+class SourceMap:
+    """The sources of the fitted detections. The default stands for one source, and is false.
+
+    Attributes:
+        names: in the order of the files, or else sorted; empty for one source.
+        scales: one for each name.
+        windows: whether some boxes came from tiles.
+        tiled: the names of the sources that looked at tiles.
+        numberings: as in `Detections`.
+    """
+
+    names: tuple[str, ...] = ()
+    scales: tuple[Scale, ...] = ()
+    windows: bool = False
+    tiled: tuple[str, ...] = ()
+    numberings: dict[str, dict[str, str]] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not len(self.scales) == len(set(self.names)) == len(self.names) <= MAX_SOURCES:
+            raise ValueError("its sources and their scales do not agree")
+
+    def __bool__(self) -> bool:
+        return bool(self.names) or self.windows
+
+    @classmethod
+    def fit(cls, found: Detections, truth: Truth) -> "SourceMap":
+        """Decide on paired data."""
+        (names, index), windows = sources_of(found), windows_of(found)
+        on_tile = np.zeros(len(found), bool)
+        if windows is not None and len(found):
+            _refuse_boxes_outside(found.boxes, windows, found.source)
+            on_tile = (windows[:, 0] > 0) | (windows[:, 1] > 0)
+        if index is None or not differs_within_images(found, index):
+            return cls(windows=bool(on_tile.any()))
+        used = np.flatnonzero(np.bincount(index)).tolist()
+        if len(used) > MAX_SOURCES:
+            raise BoxwiseError(
+                f"{found.source} has {len(used):,} sources; the limit is {MAX_SOURCES}. Give all tiles one source, and "
+                f"each its window. If the column {SOURCE} means something else, rename it."
+            )
+        plain = replace(found, extras={})
+        scales = tuple(Scale.fit(plain.take(index == at), truth) for at in used)
+        tiled = tuple(names[at] for at in used if on_tile[index == at].any())
+        return cls(tuple(names[at] for at in used), scales, bool(tiled), tiled, found.numberings)
+
+    def unscaled(self) -> "SourceMap":
+        """Return the map for detections that are settled already."""
+        return replace(self, scales=(Scale(),) * len(self.names), numberings={})
+
+    def settled(self, found: Detections) -> Detections:
+        """Return the detections with just these sources, in this order, and with their scores as probabilities."""
+        if not self and found.extras.keys().isdisjoint((SOURCE, *WINDOW)):
+            return found
+        extras = {name: column for name, column in found.extras.items() if name not in (SOURCE, *WINDOW)}
+        scores, index, windows = found.scores, None, windows_of(found) if self.windows else None
+        if self.names:
+            index = self._positions(*sources_of(found), len(found), found.source)
+            scores, extras[SOURCE] = self._scaled(scores, index, found.source), source_column(self.names, index)
+            if self.numberings and len(found):
+                classes, labels = self._named(found.classes, found.labels, index)
+                found = replace(found, classes=classes, labels=labels)
+        self._check_windows(found.boxes, index, windows, found.source)
+        return replace(found, scores=scores, extras=extras | ({} if windows is None else window_columns(windows)))
+
+    def one_image(self, batch: Batch, sources: Any, windows: Any) -> Batch:
+        """Add what a user passed to a batch of one image. Integers are positions in `names`, unless they are names."""
+        count, scores, index = len(batch.scores), batch.scores, None
+        if self.names:
+            index = self._positions(*self._listed(sources, count), count, "The call")
+            scores = self._scaled(scores, index, "The call")
+        elif not self.windows and len(set(self._listed(sources, count)[0])) > 1:
+            raise BoxwiseError("The model was fitted on one source, but the call has several. Fit one on them all.")
+        if windows is not None:
+            try:
+                windows = np.array(np.broadcast_to(as_array(windows, "windows"), (count, 4)), np.float32, order="C")
+            except (TypeError, ValueError) as error:
+                raise BoxwiseError(f"Give windows the shape ({count}, 4): x1 y1 x2 y2 for each box.") from error
+            windows = filled_windows(windows, "The call") if self.windows else None
+        self._check_windows(batch.boxes, index, windows, "The call")
+        return batch._replace(scores=scores, sources=index, windows=windows)
+
+    def class_names(self, classes: np.ndarray, sources: Any) -> np.ndarray:
+        """Return one image's classes by name, where the sources number them differently."""
+        if classes.ndim != 1 or not len(classes):
+            return classes
+        index = self._positions(*self._listed(sources, len(classes)), len(classes), "The call")
+        catalog, labels = self._named(*Catalog.of(classes), index)
+        return np.array(catalog.keys)[labels]
+
+    def _named(self, classes: Catalog, labels: np.ndarray, index: np.ndarray) -> tuple[Catalog, np.ndarray]:
+        keys = list(map(str, classes.keys))
+        table = np.array([[self.numberings.get(name, {}).get(key, key) for key in keys] for name in self.names])
+        used = np.zeros(table.shape, bool)
+        used[index, labels] = True
+        names = np.unique(table[used])
+        return Catalog(names=tuple(names.tolist())), np.searchsorted(names, table)[index, labels]
+
+    def _listed(self, sources: Any, count: int) -> tuple[Sequence[str], np.ndarray | None]:
+        if sources is None or not count:
+            return (), None
+        keys = as_array(sources, "sources")
+        if keys.shape not in ((), (count,)):
+            raise BoxwiseError(f"There are {count} boxes, but sources has the shape {keys.shape}. Give one per box.")
+        keys = np.broadcast_to(keys, count)
+        if keys.dtype.kind in "iu" and self.names and not any(name.isdecimal() for name in self.names):
+            if not 0 <= keys.min() <= keys.max() < len(self.names):
+                raise BoxwiseError(f"A source's number must be a position among {', '.join(self.names)}, from 0.")
+            return self.names, keys
+        # Boxes come source by source, so that few names need looking up.
+        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+        return list(map(str, keys[starts].tolist())), np.arange(len(starts)).repeat(np.diff(starts, append=count))
+
+    def _positions(self, names: Sequence[str], index: np.ndarray | None, count: int, source: str) -> np.ndarray:
+        if index is None:
+            if count and WHOLE not in self.names:
+                how = either("Pass sources=, or add a column source", "Give each file as NAME=FILE")
+                raise BoxwiseError(f"{source} does not say which of {', '.join(self.names)} each box is from. {how}.")
+            return np.full(count, self.names.index(WHOLE) if count else 0, np.int32)
+        positions = np.array([self.names.index(name) if name in self.names else -1 for name in names], np.int32)[index]
+        if positions.min(initial=0) < 0:
+            raise BoxwiseError(
+                f"{source} has the source {names[index[positions.argmin()]][:80]!r}, but the model was fitted on "
+                f"{', '.join(self.names)}. Use those names{either('', ', as in NAME=FILE')}, or fit it again."
+            )
+        return positions
+
+    def _scaled(self, scores: np.ndarray, index: np.ndarray, source: str) -> np.ndarray:
+        scaled = scores.copy()
+        for at, scale in enumerate(self.scales):
+            if scale != Scale():
+                scaled[index == at] = scale(scores[index == at])
+        if not 0 <= scaled.min(initial=0) <= scaled.max(initial=0) <= 1:
+            row = np.argmax((scaled < 0) | (scaled > 1))
+            raise BoxwiseError(
+                f"{source} has the score {scores[row]:g} from {self.names[index[row]]}, whose fitted scores ran from 0 "
+                f"to {self.scales[index[row]].unit:g}. Check which source is which."
+            )
+        return scaled
+
+    def _check_windows(
+        self, boxes: np.ndarray, index: np.ndarray | None, windows: np.ndarray | None, source: str
+    ) -> None:
+        if windows is not None:
+            _refuse_boxes_outside(boxes, windows, source)
+        elif index is not None and any(np.any(index == self.names.index(name)) for name in self.tiled):
+            how = either("Pass windows=, or add", "Add")
+            raise BoxwiseError(f"{source} has boxes of tiles, but no windows. {how} the columns {', '.join(WINDOW)}.")
+
+
+def _refuse_boxes_outside(boxes: np.ndarray, windows: np.ndarray, source: str) -> None:
+    (x1, y1, x2, y2), (left, top, right, bottom) = boxes.T, windows.T
+    outside = ((left > 0) & (x2 < left)) | ((top > 0) & (y2 < top)) | (x1 > right) | (y1 > bottom)
+    if (count := np.count_nonzero(outside)) > 2 + _MOST_OUTSIDE_WINDOW * len(boxes):
+        raise BoxwiseError(
+            f"{source} has {count:,} boxes that lie outside their windows. Give both as x1 y1 x2 y2 in the whole "
+            "image's pixels: add each tile's corner to its boxes."
+        )

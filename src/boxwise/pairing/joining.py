@@ -1,0 +1,126 @@
+"""Several detectors' boxes as one set, in which each box has a source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
+from boxwise.data.detections import Catalog, Detections
+from boxwise.data.sources import (
+    EVERYWHERE,
+    SOURCE,
+    WINDOW,
+    differs_within_images,
+    source_column,
+    sources_of,
+    window_columns,
+    windows_of,
+)
+from boxwise.pairing.conventions import in_pixels
+from boxwise.pairing.images import usual_lookup
+from boxwise.pairing.names import match_class_names, positions_in, some
+
+
+def join_sources(parts: Mapping[str, Detections]) -> Detections:
+    """Join detections of the same images, with each key as the source of its boxes.
+
+    Images and classes are matched by name, or else by id. Each part may have its own classes and scale of scores.
+    """
+    if not parts or not all(isinstance(part, Detections) for part in parts.values()):
+        raise BoxwiseError("Give a map from each source's name to its Detections.")
+    found = list(parts.values())
+    images, places = _joined_images(found)
+    sizes = np.zeros((len(images), 2), np.float32)
+    for part, where in zip(found[::-1], places[::-1], strict=True):
+        sizes[where[part.sizes.all(axis=1)]] = part.sizes[part.sizes.all(axis=1)]
+    if not all(part.normalised for part in found):
+        found = [in_pixels(replace(part, sizes=sizes[where])) for part, where in zip(found, places, strict=True)]
+    classes, labels = _joined_classes([part.classes for part in found])
+    names, index, numberings = [], [], {}
+    for name, part in zip(map(str, parts), found, strict=True):
+        own = sources_of(part)
+        nested = own.index is not None and differs_within_images(part, own.index)
+        index.append(len(names) + (own.index if nested else np.zeros(len(part), np.int32)))  # type: ignore[operator]
+        added = [f"{name} {view}" for view in own.names] if nested else [name]
+        names += added
+        if classes.ids is None and part.classes.ids and part.classes.names:
+            numbering = dict(zip(map(str, part.classes.ids), part.classes.names, strict=True))
+            numberings |= dict.fromkeys(added, numbering)
+    if len(set(names)) < len(names):
+        raise BoxwiseError(f"Two of the sources {some(names, 8)} have one name. Give each its own.")
+    return Detections.from_rows(
+        np.concatenate([where[part.image_index] for part, where in zip(found, places, strict=True)]),
+        boxes=np.concatenate([part.boxes for part in found]),
+        scores=np.concatenate([part.scores for part in found]),
+        labels=np.concatenate([where[part.labels] for part, where in zip(found, labels, strict=True)]),
+        images=images,
+        classes=classes,
+        sizes=sizes,
+        extras={SOURCE: source_column(names, np.concatenate(index))} | _joined_windows(found) | _shared_extras(found),
+        normalised=found[0].normalised,
+        source=" + ".join(part.source for part in found),
+        numberings=numberings,
+    )
+
+
+def _joined_images(found: Sequence[Detections]) -> tuple[Catalog, list[np.ndarray]]:
+    """Return all the images, and where each part's are among them."""
+    first = max(found, key=lambda part: len(part.images))
+    images, places = first.images, []
+    for part in found:
+        where = usual_lookup(part.images, images, part.source, first.source).places(part.images)
+        if len(where) and where.max() < 0:
+            raise BoxwiseError(
+                f"No image of {part.source} ({some(part.images.keys)}) is in {first.source} ({some(images.keys)}). "
+                f"Sources must be of the same images. For ids without names, give {setting('images')} their COCO file."
+            )
+        if len(added := np.flatnonzero(where < 0)):
+            new, where[added] = part.images.take(added), len(images) + np.arange(len(added))
+            ids = images.ids + new.ids if images.ids and new.ids and set(images.ids).isdisjoint(new.ids) else None
+            names = None if ids and not images.names else tuple(map(str, (*images.keys, *new.keys)))
+            images = Catalog(ids, names)
+        places.append(where)
+    return images, places
+
+
+def _joined_classes(catalogs: Sequence[Catalog]) -> tuple[Catalog, list[np.ndarray]]:
+    """Return all the classes, and where each part's are among them. They keep ids that all parts agree on."""
+    if not any(catalog.names for catalog in catalogs):
+        ids = sorted({key for catalog in catalogs for key in catalog.ids or ()})
+        return Catalog(tuple(ids)), [positions_in(catalog.ids or (), ids) for catalog in catalogs]
+    names: list[str] = []
+    places, pairs = [], set()
+    for catalog in catalogs:
+        keys = list(map(str, catalog.keys))
+        where = match_class_names(keys, names)
+        added = np.flatnonzero(where < 0)
+        where[added] = len(names) + np.arange(len(added))
+        names += [keys[at] for at in added]
+        places.append(where)
+        pairs |= set(zip(where.tolist(), catalog.ids or [None] * len(keys), strict=True))
+    distinct = {key for _, key in pairs} - {None}
+    agreed = len(pairs) == len(distinct) == len(names)
+    return Catalog(tuple(key or 0 for _, key in sorted(pairs)) if agreed else None, tuple(names)), places
+
+
+def _joined_windows(found: Sequence[Detections]) -> dict[str, np.ndarray]:
+    windows = [windows_of(part) for part in found]
+    if all(each is None for each in windows):
+        return {}
+    whole = (np.broadcast_to(EVERYWHERE, (len(part), 4)) for part in found)
+    return window_columns(np.concatenate([b if a is None else a for a, b in zip(windows, whole, strict=True)]))
+
+
+def _shared_extras(found: Sequence[Detections]) -> dict[str, Any]:
+    """Join the plain columns that every part has."""
+    names = [name for name in found[0].extras if name not in (SOURCE, *WINDOW)]
+    shared = {name: [part.extras.get(name) for part in found] for name in names}
+    arrays = {
+        name: list(map(np.asarray, columns))
+        for name, columns in shared.items()
+        if all(hasattr(column, "__array__") for column in columns)
+    }
+    return {name: np.concatenate(each) for name, each in arrays.items() if len({a.shape[1:] for a in each}) == 1}
