@@ -1,6 +1,7 @@
 """Learned post-processing for object detectors, in place of non-maximum suppression."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ __all__ = list(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"boxwise.{name}"):
+            return import_module(f"boxwise.{name}")
         raise AttributeError(f"module 'boxwise' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"boxwise.{_HOMES[name]}"), name)
     return value

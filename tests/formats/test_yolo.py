@@ -100,7 +100,7 @@ def test_labels_without_images_ask_for_what_is_missing(case, assert_clean):
     shutil.rmtree(folder / "set/images")
     with pytest.raises(BoxwiseError, match="--image-size"):
         assert_clean(folder / "found", folder / "set/data.yaml")
-    with pytest.raises(BoxwiseError, match=r"\(empty\).*--extra-images empty"):
+    with pytest.raises(BoxwiseError, match=r"\(empty\).*extra_images='empty'"):
         assert_clean(folder / "found", folder / "set/data.yaml", image_size=(1000, 800))
     assert_clean(folder / "found", folder / "set/data.yaml", image_size=(1000, 800), extra_images="empty")
 

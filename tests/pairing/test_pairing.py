@@ -154,7 +154,7 @@ def test_images_that_were_numbered_anew_are_stopped():
 
 def test_names_that_only_partly_agree_are_stopped():
     names = [name if at % 2 else f"copy of {name}" for at, name in enumerate(FOUND.images.names)]
-    with pytest.raises(BoxwiseError, match="--extra-images ignore"):
+    with pytest.raises(BoxwiseError, match="extra_images='ignore'"):
         pair(replace(FOUND, images=Catalog(names=names)), TRUTH)
 
 

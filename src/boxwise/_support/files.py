@@ -1,8 +1,10 @@
-"""Writing that leaves either the whole output or nothing."""
+"""Writing that leaves either the whole output or nothing, and that spares the input."""
 
 import os
+import re
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,15 @@ from pathlib import Path
 from boxwise._support.errors import BoxwiseError
 
 AnyPath = str | os.PathLike[str]
+
+# `Path` makes one slash of an address's two. A Windows drive has a single letter.
+_ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+]+):[/\\]")
+# What data sets are made of. Of tables and JSON, only the name tells labels from an earlier output.
+_OF_A_DATA_SET = re.compile(
+    r".*\.(ya?ml|txt|xml|names|ini|jpe?g|png|bmp|tiff?|webp)|.*(annot|instances|label|truth|\bgt\b).*"
+    r"|(.*/)?(train|val|valid|test)[0-9]*\.json",
+    re.IGNORECASE,
+)
 
 
 @contextmanager
@@ -19,10 +30,8 @@ def staged(path: AnyPath) -> Iterator[Path]:
     A file replaces an older file. A folder never replaces one that holds anything, since the
     files there may be the user's only copy.
     """
-    target = Path(path).resolve()
-    try:
-        if target.exists() and not (target.is_file() or target.is_dir()):
-            raise BoxwiseError(f"{path} is a device or a pipe. Give the name of a file.")
+    with _write_failures_worded(path):
+        target = _local(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         stage = Path(tempfile.mkdtemp(prefix=".boxwise-", dir=target.parent))
         try:
@@ -37,13 +46,66 @@ def staged(path: AnyPath) -> Iterator[Path]:
             draft.replace(target)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
-    except OSError as error:
-        raise BoxwiseError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space or choose another place."
-        ) from error
 
 
 def refuse_overwrite(output: AnyPath, *inputs: AnyPath | None) -> None:
-    """Stop a command whose output would replace one of its own inputs."""
-    if any(given and Path(given).resolve() == Path(output).resolve() for given in inputs):
-        raise BoxwiseError(f"{output} is also an input, and would be lost. Choose another name for the output.")
+    """Stop, before any long work, if the output cannot be written or would replace a part of the input."""
+    with _write_failures_worded(output):
+        target = _local(output)
+        for source in (Path(given).resolve() for given in inputs if given):
+            if source == target or (source.exists() and target.exists() and source.samefile(target)):
+                raise BoxwiseError(f"{output} is also an input, and would be lost. Choose another name for the output.")
+            if target.is_file() and _is_part(target, source):
+                raise BoxwiseError(f"{output} is part of the input, and would be lost. Choose another name for it.")
+        os.rmdir(tempfile.mkdtemp(prefix=".boxwise-", dir=next(filter(Path.exists, target.parents), target)))
+
+
+def check_model_path(output: AnyPath, *inputs: AnyPath | None) -> None:
+    """As `refuse_overwrite`, for a model, which replaces nothing but an older model."""
+    refuse_overwrite(output, *inputs)
+    path = Path(output)
+    if path.is_dir():
+        raise BoxwiseError(f"{output} is a folder. Give a name for the model file, such as model.boxwise.")
+    if path.is_file() and path.stat().st_size and path.suffix != ".boxwise" and not _is_model(path):
+        raise BoxwiseError(f"{output} is not a model, and would be lost. Choose another name, such as model.boxwise.")
+
+
+def _is_model(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and zipfile.Path(path, "header.json").exists()
+
+
+def _is_part(file: Path, source: Path) -> bool:
+    """Say whether a file belongs to the data set in a folder, or to that beside a data.yaml."""
+    described = source.suffix.lower() in (".yaml", ".yml")
+    folder = source.parent if described else source
+    if not file.is_relative_to(folder):
+        return False
+    name = file.relative_to(folder).as_posix()
+    # A data.yaml often lies in a project's folder, among much else.
+    if described and not re.search(r"(^|/)(images|labels)/|(^|/)(train|val|valid|test)[^/]*\.txt$", name):
+        return False
+    return bool(_OF_A_DATA_SET.fullmatch(name))
+
+
+def _local(path: AnyPath) -> Path:
+    if address := _ADDRESS.match(os.fspath(path)):
+        raise BoxwiseError(
+            f"The output is an address ({address[1]}://), and boxwise writes only to local paths. "
+            "Write a local file, and then copy it there."
+        )
+    target = Path(path).resolve()
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        raise BoxwiseError(f"{path} is a device or a pipe. Give the name of a file.")
+    return target
+
+
+@contextmanager
+def _write_failures_worded(path: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # By module, so that Polars, which wraps the system's errors in its own, need not be imported.
+        if not isinstance(error, OSError) and not type(error).__module__.startswith("polars"):
+            raise
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
+        raise BoxwiseError(f"Cannot write {path}: {reason}. Free some space or choose another place.") from error

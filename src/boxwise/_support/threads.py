@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.settings import whole_number
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,9 +27,7 @@ _this_thread = local()
 def set_threads(count: int | None) -> None:
     """Use at most `count` threads. None goes back to BOXWISE_THREADS, or else to all cores."""
     global _limit
-    if count is not None and count < 1:
-        raise BoxwiseError(f"The number of threads is {count}. Give 1 or more.")
-    _limit = count
+    _limit = None if count is None else whole_number("count", count, 1)
 
 
 def thread_count() -> int:

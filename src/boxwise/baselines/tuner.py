@@ -7,6 +7,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.progress import progress
+from boxwise._support.settings import one_of
 from boxwise._support.threads import in_threads
 from boxwise.baselines.hand_made import HandMade, Method
 from boxwise.baselines.merging import tune_merges
@@ -142,8 +143,7 @@ def tune(found: Detections, truth: Truth, family: str = "any") -> HandMade:
 
     The families are "nms", "agnostic", "soft", "voting" and "any"; with sources "fusion", and with windows "seam".
     """
-    if family not in FAMILIES:
-        raise BoxwiseError(f"There is no family {family!r}. Choose nms, agnostic, soft, voting, fusion, seam or any.")
+    one_of("family", family, ("nms", "agnostic", "soft", "voting", "fusion", "seam", "any"))
     found, truth = pair(found, truth)
     tuner = Tuner(found, truth, Groups.singles(len(truth.images)))
     if not tuner.has(family):

@@ -49,12 +49,10 @@ def command(
 ) -> None:
     """Learn a detector's post-processing from labelled images that the detector was not trained on."""
     import boxwise
-    from boxwise._support.files import refuse_overwrite
+    from boxwise._support.files import check_model_path
     from boxwise.stream import read_for_fit
 
-    refuse_overwrite(output, detections, truth, reading.images)
-    if output.is_dir():
-        raise BoxwiseError(f"{output} is a folder. Give a name for the model file, such as model.boxwise.")
+    check_model_path(output, detections, truth, reading.images)
     given = {"C": c, "loss": loss, "trainer": trainer, "ranking": ranking}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if settings and method is Method.learned:

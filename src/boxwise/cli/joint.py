@@ -61,20 +61,16 @@ def fit(
     no_cache: _NoCache = False,
 ) -> None:
     """Learn from labelled images, with a detector's candidates or with none."""
-    from boxwise._support.files import refuse_overwrite, staged
+    from boxwise._support.files import check_model_path
     from boxwise.joint.model import JointDetector
 
-    refuse_overwrite(output, folder, truth, candidates, reading.images, weights)
-    if output.is_dir():
-        raise BoxwiseError(f"{output} is a folder. Give the model a file name, such as joint.boxwise.")
+    check_model_path(output, folder, truth, candidates, reading.images, weights)
     chosen = {"cost": cost, "words": words, "side": side, "train_on": train_on}
     settings: dict = {name: value for name, value in chosen.items() if value is not None}
     model = JointDetector(weights, also=also or (), rivals=rivals, memory=memory, seed=seed, **settings)
     reading = replace(reading, images=reading.images or folder)
     found, objects = reading.pair(candidates, truth) if candidates else (None, reading.truth(truth))
-    # Staging first finds an unwritable place before the long work.
-    with staged(output) as draft:
-        model.fit(folder, objects, found, split=reading.split, cache=not no_cache and (cache or True)).save(draft)
+    model.fit(folder, objects, found, split=reading.split, cache=not no_cache and (cache or True)).save(output)
     _print_summary(model)
     print(f"\nWrote {printable(output)}. For pictures, run boxwise joint show on it with -o DIR.")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwise._jit.compiling import kernel
 from boxwise._support.errors import BoxwiseError
-from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_COORDINATE, typed_keys
 
 _FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _MAX_SCORE = float(np.finfo(np.float32).max)
@@ -62,6 +62,8 @@ def shaped(boxes: Any, scores: Any, classes: Any) -> tuple[np.ndarray, np.ndarra
     except (TypeError, ValueError) as error:
         raise BoxwiseError(f"Boxes and scores must be numbers: {error}") from error
     classes = np.zeros(scores.shape, np.int64) if classes is None else as_array(classes, "classes")
+    if classes.dtype.kind in "OS":
+        classes = typed_keys(classes)
     count = scores.size
     if not count and not boxes.size:
         boxes = boxes.reshape(0, 4)
@@ -103,9 +105,7 @@ def as_labels(classes: np.ndarray) -> np.ndarray:
             return labels
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
         raise BoxwiseError(f"Row {np.argmin(np.isfinite(classes))} has a class that is not a number. Correct it.")
-    return np.unique(classes.astype(str) if classes.dtype == object else classes, return_inverse=True)[1].astype(
-        np.int32
-    )
+    return np.unique(classes, return_inverse=True)[1].astype(np.int32)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from dataclasses import fields as dataclass_fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -47,7 +48,7 @@ class Catalog:
     @classmethod
     def of(cls, keys: Any) -> tuple["Catalog", np.ndarray]:
         """Return the sorted catalog of some integer ids or names, and each key's position in it."""
-        distinct, positions = np.unique(np.asarray(keys), return_inverse=True)
+        distinct, positions = np.unique(typed_keys(np.asarray(keys)), return_inverse=True)
         if distinct.dtype.kind in "iu" or (distinct.dtype.kind == "f" and np.all(distinct % 1 == 0)):
             return cls(ids=tuple(distinct.astype(np.int64).tolist())), positions
         return cls(names=tuple(map(str, distinct))), positions
@@ -66,6 +67,36 @@ class Catalog:
             None if self.ids is None else tuple(self.ids[at] for at in chosen),
             None if self.names is None else tuple(self.names[at] for at in chosen),
         )
+
+
+def typed_keys(keys: np.ndarray) -> np.ndarray:
+    """Return ids as numbers and names as text, also from bytes or from an array of objects, as pandas makes them."""
+    if keys.dtype == object:
+        items = keys.ravel().tolist()
+        if odd := [at for at, key in enumerate(items) if not isinstance(key, str | bytes) and not _is_number(key)]:
+            raise BoxwiseError(f"Row {odd[0]} has {items[odd[0]]!r} for its class or image. Give an id or a name.")
+        keys = np.array(items).reshape(keys.shape)
+    return np.char.decode(keys, errors="replace") if keys.dtype.kind == "S" else keys
+
+
+def _is_number(key: Any) -> bool:
+    return hasattr(key, "__float__") and np.ndim(key) == 0 and float(key) == float(key)
+
+
+def _positions(chosen: Any, count: int, what: str) -> np.ndarray:
+    """Return int64 positions from a mask, or from indices, which count from the end where negative."""
+    chosen = np.asarray(chosen)
+    if chosen.dtype == bool and chosen.shape == (count,):
+        return np.flatnonzero(chosen)
+    if chosen.ndim == 1 and not chosen.size:
+        return np.empty(0, np.int64)
+    if (
+        chosen.ndim != 1
+        or chosen.dtype.kind not in "iu"
+        or not -count <= (lowest := chosen.min()) <= chosen.max() < count
+    ):
+        raise BoxwiseError(f"There are {count:,} {what}. Choose them by a mask of that length, or by their indices.")
+    return chosen.astype(np.int64, copy=False) if lowest >= 0 else chosen.astype(np.int64) % count
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
@@ -195,15 +226,21 @@ class BoxSet:
         columns: dict[str, Any] = {name: getattr(self, name).take(rows, axis=0) for name in self._COLUMNS}
         return columns | {"extras": {name: column[rows] for name, column in self.extras.items()}}
 
-    def take(self, rows: np.ndarray, **changes: Any) -> Self:
-        """Keep some boxes, and every image. `rows` is a mask, or indices that keep the images in order."""
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        changes = {"offsets": np.searchsorted(rows, self.offsets)} | changes
-        return replace(self, **self._columns_at(rows) | changes)
+    def take(self, rows: Sequence[int] | np.ndarray, **changes: Any) -> Self:
+        """Keep some boxes, by a mask or by indices, and every image. Each image has its boxes in the order given.
+
+        `changes` replaces fields. A column among them has one item for each box taken.
+        """
+        rows = _positions(rows, len(self), "boxes")
+        if "offsets" in changes:
+            return replace(self, **self._columns_at(rows) | changes)
+        images = self.image_index[rows]
+        fields = {field.name: getattr(self, field.name) for field in dataclass_fields(self) if field.name != "offsets"}
+        return self.from_rows(images, **fields | self._columns_at(rows) | changes)
 
     def take_images(self, images: Sequence[int] | np.ndarray) -> Self:
-        """Keep the images at these positions, in this order."""
-        images = np.asarray(images, np.int64)
+        """Keep some images, by a mask or by their positions, in that order."""
+        images = _positions(images, len(self.images), "images")
         counts = self.counts[images]
         offsets = offsets_of(counts)
         rows = np.arange(offsets[-1]) + np.repeat(self.offsets[images] - offsets[:-1], counts)
@@ -264,9 +301,18 @@ class Truth(BoxSet):
         super()._check_shapes()
 
     @classmethod
-    def from_arrays(cls, images: Any, boxes: Any, classes: Any, ignored: Any = ()) -> "Truth":
-        """Build from one item per box. Images and classes are integer ids or names."""
-        return cls.from_rows(boxes=boxes, ignored=ignored, **_catalogued(images, classes))
+    def from_arrays(
+        cls, images: Any, boxes: Any, classes: Any, ignored: Any = (), *, background: Any = None
+    ) -> "Truth":
+        """Build from one item per box. Images and classes are integer ids or names.
+
+        `background` lists the labelled images that have no object, on which any detection is a false one.
+        """
+        empty = [] if background is None else np.asarray(background).tolist()
+        fields = _catalogued([*np.asarray(images).tolist(), *empty] if empty else images, classes)
+        fields["image_index"] = fields["image_index"][: len(images)]
+        fields["images"] = replace(fields["images"], mentioned=background is None)
+        return cls.from_rows(boxes=boxes, ignored=ignored, **fields)
 
 
 def _catalogued(images: Any, classes: Any) -> dict[str, Any]:

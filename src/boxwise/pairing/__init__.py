@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.settings import one_of
 from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.boxes import refuse_misread_boxes
 from boxwise.pairing.classes import ClassLookup, Votes, settle_classes
@@ -52,19 +53,24 @@ class Plan:
             warn(doubt)
 
 
-def pair(found: Detections, truth: Truth) -> tuple[Detections, Truth]:
+def pair(found: Detections, truth: Truth, *, extra_images: str | None = None) -> tuple[Detections, Truth]:
     """Return both in pixels, with the same `images`, `sizes` and `classes` objects.
 
     The images are the truth's, in its order. The classes are the detections' own, in their order, and then those that
     only the truth has. Input that is already paired is returned as it is.
+
+    Args:
+        extra_images: "ignore" or "empty", for detected images that the truth lacks, where that is in doubt.
     """
+    if extra_images is not None:
+        one_of("extra_images", extra_images, ("ignore", "empty"))
     _refuse_wrong_kinds(found, truth)
     same = found.images == truth.images and found.classes == truth.classes and np.array_equal(found.sizes, truth.sizes)
     if same and not found.normalised and not truth.normalised:
         if found.images is truth.images and found.classes is truth.classes and found.sizes is truth.sizes:
             return found, truth
         return found, replace(truth, images=found.images, classes=found.classes, sizes=found.sizes)
-    settled = plan(found, truth)
+    settled = plan(found, truth, extra_images=extra_images)
     settled.warn()
     return settled.pair(found)
 

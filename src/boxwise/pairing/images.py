@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import either, setting
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.pairing.evidence import CONVINCING, Sample, draw_sample, fit_other_images, share
 from boxwise.pairing.names import loose_stem, match_image_names, positions_in, some
@@ -133,7 +134,8 @@ def refuse_strangers(found: Detections, truth: Truth, where: np.ndarray, sure: b
         return
     raise BoxwiseError(
         f"{len(strangers):,} images of {found.source} ({examples}) are not in {truth.source}, {doubt}. "
-        "Give --extra-images ignore if they were not labelled, or --extra-images empty if they have no objects."
+        f"Give {either('pair or read_pair ', '')}{setting('extra_images', 'ignore')} if they were not labelled, "
+        f"or {setting('extra_images', 'empty')} if they have no objects."
     )
 
 

@@ -1,7 +1,7 @@
 """The max-margin layout model as users meet it."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from boxwise._support.archive import Archive
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.progress import progress
+from boxwise._support.settings import one_of
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.detections import Detections, Truth
 from boxwise.layout.base import LayoutModel
@@ -75,8 +76,8 @@ class MaxMarginLayout(LayoutModel):
         if c is not None and not (isinstance(c, Real) and _LOWEST_C <= c <= _HIGHEST_C):
             raise BoxwiseError(f"C is {c!r}. Give a number from {_LOWEST_C:g} to {_HIGHEST_C:g}, or leave it out.")
         self.C = None if c is None else float(c)
-        self.loss, self.trainer = _one_of("loss", loss, LOSSES), _one_of("trainer", trainer, TRAINERS)
-        self.ranking = _one_of("ranking", ranking, RANKINGS)
+        self.loss, self.trainer = one_of("loss", loss, LOSSES), one_of("trainer", trainer, TRAINERS)
+        self.ranking = one_of("ranking", ranking, RANKINGS)
 
     def _learn(self, found: Detections, truth: Truth, tuner: Tuner) -> tuple[Detections, str]:
         from boxwise.layout.max_margin.training import C_VALUES, Training
@@ -144,9 +145,3 @@ class MaxMarginLayout(LayoutModel):
         # A file holds finite numbers only, so −1 stands for an upper bound that is not known yet.
         bounds = archive.array("bounds", np.float64, None, len(Step._fields)).tolist()
         self.bounds = [Step(lower, upper if upper >= 0 else math.inf, int(count)) for lower, upper, count in bounds]
-
-
-def _one_of(name: str, value: str, choices: Collection[str]) -> str:
-    if value not in choices:
-        raise BoxwiseError(f"There is no {name} {value!r}. Choose from {', '.join(choices)}.")
-    return value
