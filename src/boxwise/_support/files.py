@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,11 +48,12 @@ def staged(path: AnyPath) -> Iterator[Path]:
             shutil.rmtree(stage, ignore_errors=True)
 
 
-def refuse_overwrite(output: AnyPath, *inputs: AnyPath | None) -> None:
+def refuse_overwrite(output: AnyPath, *inputs: AnyPath | Mapping[str, AnyPath] | None) -> None:
     """Stop, before any long work, if the output cannot be written or would replace a part of the input."""
     with _write_failures_worded(output):
         target = _local(output)
-        for source in (Path(given).resolve() for given in inputs if given):
+        paths = [path for given in inputs for path in (given.values() if isinstance(given, Mapping) else [given])]
+        for source in (Path(given).resolve() for given in paths if given):
             if source == target or (source.exists() and target.exists() and source.samefile(target)):
                 raise BoxwiseError(f"{output} is also an input, and would be lost. Choose another name for the output.")
             if target.is_file() and _is_part(target, source):
@@ -60,7 +61,7 @@ def refuse_overwrite(output: AnyPath, *inputs: AnyPath | None) -> None:
         os.rmdir(tempfile.mkdtemp(prefix=".boxwise-", dir=next(filter(Path.exists, target.parents), target)))
 
 
-def check_model_path(output: AnyPath, *inputs: AnyPath | None) -> None:
+def check_model_path(output: AnyPath, *inputs: AnyPath | Mapping[str, AnyPath] | None) -> None:
     """As `refuse_overwrite`, for a model, which replaces nothing but an older model."""
     refuse_overwrite(output, *inputs)
     path = Path(output)

@@ -7,14 +7,15 @@ import typer
 
 from boxwise.cli.eval import Scheduler
 from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, ModelPath, PerClass
-from boxwise.cli.options import DetectionsPath, Reading, reading_options
+from boxwise.cli.options import Reading, reading_options
+from boxwise.cli.sources import DetectionsPaths, one_or_several
 from boxwise.cli.text import printable
 
 
 @reading_options
 def command(
     model: ModelPath,
-    detections: DetectionsPath,
+    files: DetectionsPaths,
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write. The format follows the name.")],
     reading: Reading,
     min_score: MinScore = None,
@@ -28,8 +29,9 @@ def command(
     from boxwise.models import load_layout
     from boxwise.stream import apply_file
 
-    refuse_overwrite(output, model, detections, reading.images)
     layout = load_layout(model)
+    detections = one_or_several(files, layout)
+    refuse_overwrite(output, model, detections, reading.images)
     point = layout.operating_point(goal) if goal and not per_class else None
     keeping = {"min_score": min_score, "max_boxes": max_boxes, "operating_point": goal, "per_class": per_class}
     done = apply_file(layout, detections, output, reading=reading.keywords(), scheduler=scheduler, **keeping)

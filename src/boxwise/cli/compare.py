@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from boxwise.cli.options import DetectionsPath, Reading, TruthPath, reading_options
+from boxwise.cli.options import Reading, TruthPath, reading_options
+from boxwise.cli.sources import DetectionsPaths, one_or_several
 from boxwise.cli.text import print_table
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 @reading_options
 def command(
-    detections: DetectionsPath,
+    files: DetectionsPaths,
     truth: TruthPath,
     reading: Reading,
     models: Annotated[list[Path] | None, typer.Option("--model", help="A model to add. May be repeated.")] = None,
@@ -27,6 +28,7 @@ def command(
     from boxwise.models import load_layout
 
     layouts = {str(path): load_layout(path) for path in models or []}
+    detections = one_or_several(files, next(iter(layouts.values()), None))
     rows = compare(*reading.pair(detections, truth), layouts)
     if as_json:
         print(json.dumps([asdict(row) for row in rows]))

@@ -9,7 +9,8 @@ import typer
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, ModelPath, PerClass
-from boxwise.cli.options import DetectionsPath, Reading, reading_options
+from boxwise.cli.options import Reading, reading_options
+from boxwise.cli.sources import DetectionsPaths, one_or_several
 from boxwise.cli.text import print_table, printable
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _PARTS_SHOWN = 8
 @reading_options
 def command(
     model: ModelPath,
-    detections: DetectionsPath,
+    files: DetectionsPaths,
     image: Annotated[str, typer.Option(metavar="NAME", help="The image's name or id.")],
     reading: Reading,
     boxes: Annotated[
@@ -38,10 +39,12 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with every box and part.")] = False,
 ) -> None:
     """Say why an image's boxes were kept, lowered or dropped."""
+    from boxwise.data.sources import source_keywords
     from boxwise.models import load_layout
     from boxwise.pairing.conventions import in_pixels
 
-    layout, found = load_layout(model), reading.detections(detections)
+    layout = load_layout(model)
+    found = reading.detections(one_or_several(files, layout))
     found = in_pixels(found.take_images([_position(found, image)]))
     keeping: dict[str, Any] = {
         "min_score": min_score,
@@ -49,6 +52,8 @@ def command(
         "operating_point": goal,
         "per_class": per_class,
     }
+    if layout.sources:
+        keeping |= source_keywords(found)
     named = found.classes.names is not None and (layout.catalog.names is not None or found.classes.ids is None)
     keys = found.classes.keys if named else found.classes.ids or ()
     classes = [keys[label] for label in found.labels]
@@ -64,6 +69,10 @@ def command(
         best = sorted(explained, key=lambda box: -box.score)[: _BOXES_SHOWN // 2]
         rest = sorted((box for box in explained if box not in best), key=lambda box: -box.input_score)
         shown = best + rest[: _BOXES_SHOWN // 2]
+    if layout.sources.names:
+        settled = layout.sources.settled(found)
+        sources = source_keywords(settled)["sources"]
+        classes = [f"{settled.classes.keys[at]} from {name}" for at, name in zip(settled.labels, sources, strict=True)]
     for explanation in shown:
         _print_one(explanation, classes)
     if len(shown) < len(explained) or not shown:

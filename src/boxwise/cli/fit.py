@@ -9,6 +9,7 @@ import typer
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.cli.options import Reading, TruthPath, reading_options
+from boxwise.cli.sources import SEVERAL, one_or_several
 from boxwise.cli.text import print_table, printable
 
 if TYPE_CHECKING:
@@ -31,8 +32,9 @@ def _max_margin(metavar: str, text: str, *names: str) -> Any:
 
 @reading_options
 def command(
-    detections: Annotated[
-        Path, typer.Argument(metavar="DETECTIONS", help="Scored boxes, best from before NMS, or an ONNX detector.")
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="DETECTIONS...", help=f"Scored boxes, best before NMS, or a detector. {SEVERAL}"),
     ],
     truth: TruthPath,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
@@ -52,6 +54,7 @@ def command(
     from boxwise._support.files import check_model_path
     from boxwise.stream import read_for_fit
 
+    detections = one_or_several(files)
     check_model_path(output, detections, truth, reading.images)
     given = {"C": c, "loss": loss, "trainer": trainer, "ranking": ranking}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -59,7 +62,7 @@ def command(
         raise BoxwiseError(f"--{next(iter(settings))} belongs to the max-margin model. Add --method max-margin.")
     model = boxwise.Layout(seed=seed) if method is Method.learned else boxwise.MaxMarginLayout(seed=seed, **settings)
     _set_rules(model, exclusive or [], nested or [], at_most or [])
-    if detections.suffix.lower() == ".onnx":
+    if isinstance(detections, Path) and detections.suffix.lower() == ".onnx":
         from boxwise.adapters.onnx import detect
 
         # A YOLO set means its val split already. A whole VOC set would include the detector's training images.

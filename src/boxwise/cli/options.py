@@ -66,7 +66,7 @@ class Reading:
             options["class_map"] = dict(entry.split("=", 1) for entry in self.class_map)
         return options
 
-    def detections(self, path: "Path | Detections") -> "Detections":
+    def detections(self, path: Any) -> "Detections":
         from boxwise.formats import read_detections
 
         return read_detections(path, **self.keywords())
@@ -77,7 +77,7 @@ class Reading:
         options = self.keywords()
         return read_truth(path, **{name: options[name] for name in ("images", "image_size", "split", "class_names")})
 
-    def pair(self, detections: "Path | Detections", truth: Path) -> tuple["Detections", "Truth"]:
+    def pair(self, detections: Any, truth: Path) -> tuple["Detections", "Truth"]:
         """Read both, and bring them to the same images, classes and units."""
         from boxwise.formats import read_pair
 

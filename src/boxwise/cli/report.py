@@ -5,14 +5,15 @@ from typing import Annotated
 
 import typer
 
-from boxwise.cli.options import DetectionsPath, Reading, TruthPath, reading_options
+from boxwise.cli.options import Reading, TruthPath, reading_options
+from boxwise.cli.sources import DetectionsPaths, one_or_several
 from boxwise.cli.text import printable
 
 
 @reading_options
 def command(
     model_path: Annotated[Path, typer.Argument(metavar="MODEL", help="A layout model or a joint model.")],
-    detections: DetectionsPath,
+    files: DetectionsPaths,
     truth: TruthPath,
     reading: Reading,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PAGE", help="The page.")] = Path("report.html"),
@@ -29,11 +30,12 @@ def command(
     from boxwise.report.page import check_path, write_report
     from boxwise.report.wording import fitted_warning, verdict
 
+    model = load(model_path)
+    detections = one_or_several(files, model)
     refuse_overwrite(output, model_path, detections, truth, reading.images)
     check_path(output)
-    model = load(model_path)
     if model.kind == "joint" and not model.needs_candidates:
-        reading = replace(reading, images=reading.images or (detections if not detections.is_file() else None))
+        reading = replace(reading, images=reading.images or (files[0] if not files[0].is_file() else None))
         found, labelled = None, reading.truth(truth)
     else:
         found, labelled = reading.pair(detections, truth)

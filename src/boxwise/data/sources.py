@@ -80,6 +80,12 @@ def windows_of(found: Detections) -> np.ndarray | None:
     return filled_windows(windows, found.source)
 
 
+def source_keywords(found: Detections) -> dict[str, Any]:
+    """Return `sources=` and `windows=` for a model's call on these boxes."""
+    names, index = sources_of(found)
+    return {"sources": None if index is None else np.array(names)[index], "windows": windows_of(found)}
+
+
 def filled_windows(windows: np.ndarray, source: str) -> np.ndarray:
     """Check float32 windows, and put `EVERYWHERE` in place of the rows that are all NaN."""
     x1, y1, x2, y2 = windows.T

@@ -11,6 +11,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.spelling import either, setting
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.sources import MAX_SOURCES
 from boxwise.pairing import pair
 from boxwise.pairing.joining import join_sources
 
@@ -51,6 +52,8 @@ def _by_name(source: Any) -> Mapping[str, Any]:
 
 def source_names(paths: Sequence[Path], known: Sequence[str] = ()) -> list[str]:
     """Name files as sources: by the part of their paths that tells them apart, or else as a model knows them."""
+    if len(paths) > MAX_SOURCES:
+        raise BoxwiseError(f"{len(paths):,} files are too many sources; the limit is {MAX_SOURCES}. Give their folder.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise BoxwiseError("One file of detections is given twice. Give each once.")
     own = _distinct_parts(paths)

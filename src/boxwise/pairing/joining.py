@@ -44,7 +44,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
         own = sources_of(part)
         nested = own.index is not None and differs_within_images(part, own.index)
         index.append(len(names) + (own.index if nested else np.zeros(len(part), np.int32)))  # type: ignore[operator]
-        added = [f"{name} {view}" for view in own.names] if nested else [name]
+        added = [f"{name}:{view}" if len(found) > 1 else view for view in own.names] if nested else [name]
         names += added
         if classes.ids is None and part.classes.ids and part.classes.names:
             numbering = dict(zip(map(str, part.classes.ids), part.classes.names, strict=True))

@@ -34,7 +34,7 @@ class Applied(NamedTuple):
 
 def apply_file(
     model: Any,
-    source: AnyPath,
+    source: AnyPath | Mapping[str, AnyPath],
     output: AnyPath,
     *,
     reading: Mapping[str, Any] | None = None,
@@ -44,7 +44,11 @@ def apply_file(
     """Write `model.apply(detections, **options)` to `output`. Output other than Parquet or CSV must fit in memory."""
     refuse_overwrite(output, source)
     kind = check_output(output)
-    if kind == "parquet" and Path(source).resolve() in Path(output).resolve().parents:
+    if (
+        kind == "parquet"
+        and not isinstance(source, Mapping)
+        and Path(source).resolve() in Path(output).resolve().parents
+    ):
         raise BoxwiseError(
             f"{output} is inside {source}, where it would replace or join the parts. Write it elsewhere."
         )
@@ -76,7 +80,7 @@ def evaluate_file(
 
 
 def read_for_fit(
-    detections: Detections | AnyPath, truth: AnyPath, *, reading: Mapping[str, Any] | None = None, seed: int = 0
+    detections: Any, truth: AnyPath, *, reading: Mapping[str, Any] | None = None, seed: int = 0
 ) -> tuple[Detections, Truth]:
     """Read and pair both. Of Parquet with more boxes than `fit` uses, read a random sample of the images."""
     from boxwise.layout.base import MAX_FIT_BOXES
@@ -91,6 +95,8 @@ def read_for_fit(
 def _large_table(source: object, most_rows: int, scheduler: str | None = None) -> "Table | None":
     """Open `source` if it is to be streamed: if it is Parquet of more than `most_rows`, or is for a cluster."""
     if not isinstance(source, str | os.PathLike):
+        if scheduler:
+            raise BoxwiseError("A cluster reads one Parquet table. Put the sources in one, with a column source.")
         return None
     with failures_worded(source):
         kind, path = recognise(Path(source), True)

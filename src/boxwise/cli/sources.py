@@ -1,0 +1,40 @@
+"""One file of detections on the command line, or several, each of them a source."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boxwise._support.errors import BoxwiseError
+
+SEVERAL = "Several are merged, each as a source, which NAME=FILE names."
+DetectionsPaths = Annotated[
+    list[Path],
+    typer.Argument(metavar="DETECTIONS...", help=f"Scored boxes: COCO JSON, a table, YOLO, VOC or MOT. {SEVERAL}"),
+]
+
+
+def one_or_several(arguments: list[Path], model: Any = None) -> Path | dict[str, Path]:
+    """Return the one path, or the paths by the names of their sources, as `model` knows them."""
+    named = [_split(argument) for argument in arguments]
+    known = model.sources.names if hasattr(model, "sources") else ()
+    if len(named) == 1 and named[0][0] is None:
+        return arguments[0]
+    if len(named) > 1 and model is not None and not known:
+        raise BoxwiseError(f"The model was fitted on one source, but {len(named)} are given. Fit one on them all.")
+    from boxwise.formats.several import source_names
+
+    taken = {name for name, _ in named}
+    # A file with a source column of its own gave names such as yolo:flipped.
+    free = [name for name in dict.fromkeys(name.partition(":")[0] for name in known) if name not in taken]
+    derived = iter(source_names([path for name, path in named if name is None], free))
+    files = {name or next(derived): path for name, path in named}
+    if len(files) < len(named):
+        raise BoxwiseError("Two sources have one name. Give each its own, as NAME=FILE.")
+    return files
+
+
+def _split(argument: Path) -> tuple[str | None, Path]:
+    name, _, path = str(argument).partition("=")
+    # Partitioned tables have folders such as split=val.
+    return (name, Path(path).expanduser()) if name and path and not argument.exists() else (None, argument)
