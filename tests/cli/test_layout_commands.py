@@ -1,5 +1,6 @@
 import json
 import zipfile
+from dataclasses import replace
 
 import pytest
 from synthetic import made_up
@@ -35,6 +36,30 @@ def test_compare_marks_a_model_that_was_fitted_on_the_same_images(cli, files):
     assert "fitted on 100%" in cli("compare", files / "fit.parquet", files / "fit.json", "--model", files / "model").out
 
 
+def test_the_gate_fails_a_clearly_worse_model_and_no_other(cli, files, tmp_path):
+    poor, good, data = tmp_path / "poor", files / "model", (files / "test.parquet", files / "test.json")
+    boxwise.load(good).set_rules(at_most={"class 0000": 1, "class 0001": 1}).save(poor)
+    failed = cli("compare", *data, "--model", poor, "--against", good, "--check")
+    assert failed.status == 1
+    assert f"{poor} is clearly worse than {good}: -" in failed.out
+    assert cli("compare", *data, "--model", poor, "--against", good).status == 0
+    passed = cli("compare", *data, "--model", good, "--against", poor, "--check", "--json")
+    *_, old, new = json.loads(passed.out)
+    assert (passed.status, new["against"], new["clearly_worse"]) == (0, str(poor), False)
+    assert 0 < new["low"] < new["gain"] == pytest.approx(new["AP"] - old["AP"])
+    same = cli("compare", *data, "--model", good, "--against", good, "--check")
+    assert (same.status, "not clearly different" in same.out) == (0, True)
+
+
+def test_the_gate_checks_against_tuned_nms_by_default(cli, files, tmp_path):
+    data = files / "test.parquet", files / "test.json"
+    found, truth = made_up(120)
+    boxwise.Layout().fit(found, replace(truth, boxes=truth.boxes + 8)).save(tmp_path / "poor")
+    assert cli("compare", *data, "--model", files / "model", "--check").status == 0
+    assert cli("compare", *data, "--model", files / "model", "--model", tmp_path / "poor", "--check").status == 1
+    assert cli("compare", *data, "--check").status == 2
+
+
 def test_rules_given_to_fit_hold_in_apply(cli, files, tmp_path):
     rules = "--at-most", "class 0000=1", "--exclusive", "class 0001, class 0002", "--nested", "class 0000,class 0001"
     assert cli("fit", files / "fit.parquet", files / "fit.json", "-o", tmp_path / "model", *rules).status == 0
@@ -49,7 +74,11 @@ def test_explain_covers_every_box_and_its_parts_add_up(cli, files):
     boxes = json.loads(cli(*arguments, "--json").out)
     assert len(boxes) == made_up(120, seed=1)[0].counts[3]
     assert all(sum(part["amount"] for part in box["parts"]) == pytest.approx(box["score"], abs=1e-6) for box in boxes)
-    assert "the detector's score" in cli(*arguments).out
+    assert all(box["parts"][0]["amount"] == box["input_score"] for box in boxes)
+    for box in boxes[:8]:
+        steps = cli(*arguments, "--box", box["index"]).out.strip().splitlines()[2:]
+        assert steps[0].split() == ["the", "detector's", "score", f"{box['input_score']:.3f}"]
+        assert float(steps[-1].split()[-1]) == pytest.approx(box["score"], abs=1e-3)
     assert "no image nowhere" in cli(*arguments[:-1], "nowhere").err
 
 

@@ -1,18 +1,18 @@
 """boxwise compare"""
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from boxwise._support.errors import BoxwiseError
+from boxwise.cli.grouping import GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.sources import DetectionsPaths, one_or_several
-from boxwise.cli.text import print_table
-
-if TYPE_CHECKING:
-    from boxwise.baselines.comparison import Row
+from boxwise.cli.text import printable
 
 
 @reading_options
@@ -21,33 +21,32 @@ def command(
     truth: TruthPath,
     reading: Reading,
     models: Annotated[list[Path] | None, typer.Option("--model", help="A model to add. May be repeated.")] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Measure gains from this model, in place of tuned NMS.")
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with status 1 if a --model is clearly worse.")] = False,
+    groups: GroupsOption = "auto",
+    same_scenes: SameScenes = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with figures from 0 to 1.")] = False,
 ) -> None:
-    """Score the input, each tuned hand-made rule and any models, in one table."""
+    """Score the input, each tuned hand-made method and any models in one table, with intervals."""
     from boxwise.baselines.comparison import compare
     from boxwise.models import load_layout
 
+    if check and not models:
+        raise BoxwiseError("--check has no model to check. Add --model.")
     layouts = {str(path): load_layout(path) for path in models or []}
-    detections = one_or_several(files, next(iter(layouts.values()), None))
-    rows = compare(*reading.pair(detections, truth), layouts)
+    reference = "tuned NMS"
+    if against:
+        reference = str(against) + " (--against)" * (str(against) in layouts)
+        layouts = {reference: load_layout(against)} | layouts
+    found, labelled = reading.pair(one_or_several(files, next(reversed(layouts.values()), None)), truth)
+    rows = compare(found, labelled, layouts, against=reference, groups=groups, same_scenes=same_scenes)
     if as_json:
-        print(json.dumps([asdict(row) for row in rows]))
+        print(json.dumps([asdict(row) | {"clearly_worse": row.clearly_worse} for row in rows]))
+        for line in [*rows.remarks, *(row.verdict for row in rows.judged)] if check else []:
+            print(printable(line), file=sys.stderr)
     else:
-        print_comparison(rows)
-
-
-def print_comparison(rows: "list[Row]") -> None:
-    nms = next(row for row in rows if row.method == "tuned NMS")
-    print_table(
-        ("method", "", "AP", "AP50", "AP75", "AP over NMS"),
-        (
-            (
-                row.method,
-                row.note,
-                *(f"{100 * ap:.2f}" for ap in (row.AP, row.AP50, row.AP75)),
-                f"{100 * (row.AP - nms.AP):+.2f}",
-            )
-            for row in rows
-        ),
-        text_columns=2,
-    )
+        print(rows)
+    if check and not rows.passed:
+        raise typer.Exit(1)

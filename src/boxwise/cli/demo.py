@@ -25,7 +25,6 @@ def _introduce() -> None:
 
 
 def _show_layout(output: Path) -> None:
-    from boxwise.cli.compare import print_comparison
     from boxwise.cli.fit import print_summary
     from boxwise.demo.folder import demo_folder
     from boxwise.demo.pipeline import FILES, FOLDERS, TEST_SCENES, run_demo
@@ -36,7 +35,7 @@ def _show_layout(output: Path) -> None:
     print()
     print_summary(summary)
     print(f"\nOn {TEST_SCENES} fresh pages:\n")
-    print_comparison(rows)
+    print(rows)
     print(f"\nThe files are in {printable(output)}:\n")
     print_table(("file", "what it holds"), FILES.items(), text_columns=2)
     print("\nTo repeat the steps by hand, in that folder:\n")

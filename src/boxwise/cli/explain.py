@@ -11,14 +11,12 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, ModelPath, PerClass
 from boxwise.cli.options import Reading, reading_options
 from boxwise.cli.sources import DetectionsPaths, one_or_several
-from boxwise.cli.text import print_table, printable
 
 if TYPE_CHECKING:
     from boxwise.data.detections import Detections
     from boxwise.layout.explanation import Explanation
 
 _BOXES_SHOWN = 10
-_PARTS_SHOWN = 8
 
 
 @reading_options
@@ -74,7 +72,7 @@ def command(
         sources = source_keywords(settled)["sources"]
         classes = [f"{settled.classes.keys[at]} from {name}" for at, name in zip(settled.labels, sources, strict=True)]
     for explanation in shown:
-        _print_one(explanation, classes)
+        print(explanation.text(lambda row: str(classes[row])), end="\n\n")
     if len(shown) < len(explained) or not shown:
         print(f"Shown: {len(shown)} of the image's {len(explained)} boxes. Use --box N or --all for others.")
 
@@ -91,24 +89,3 @@ def _position(found: "Detections", image: str) -> int:
 def _plain(explanation: "Explanation", key: object) -> dict[str, object]:
     parts = [asdict(part) | {"gain": part.gain if math.isfinite(part.gain) else None} for part in explanation.parts]
     return asdict(explanation) | {"class": key, "parts": parts}
-
-
-def _print_one(box: "Explanation", classes: list[str | int]) -> None:
-    def edges(corners: tuple[float, ...]) -> str:
-        return " ".join(f"{edge:.1f}" for edge in corners)
-
-    name = printable(classes[box.index])
-    print(f"Box {box.index}, {name}: {box.reason}. Score {box.input_score:.3f} in, {box.score:.3f} out.")
-    print(f"Edges {edges(box.input_box)}" + (f", moved to {edges(box.box)}" if box.box != box.input_box else ""))
-    largest = sorted(box.parts, key=lambda part: -abs(part.gain))[:_PARTS_SHOWN]
-    rows, others = [], []
-    for at, part in enumerate(box.parts):
-        if at and part not in largest:
-            others.append(part.amount)
-        elif part.box is None or not math.isfinite(part.gain):
-            rows.append((f"  {part.name}", f"{part.amount:+.3f}"))
-        else:
-            rows.append((f"  box {part.box} ({classes[part.box]}): {part.name}", f"{part.amount:+.3f}"))
-    rows += [(f"  {len(others)} smaller parts", f"{sum(others):+.3f}")] * bool(others)
-    print_table(("  part", "score"), [*rows, ("  total", f"{box.score:.3f}")])
-    print()

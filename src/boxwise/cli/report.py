@@ -30,7 +30,7 @@ def command(
     from boxwise.report.page import check_path, write_report
     from boxwise.report.wording import fitted_warning, verdict
 
-    model = load(model_path)
+    model = load(model_path, None)
     detections = one_or_several(files, model)
     refuse_overwrite(output, model_path, detections, truth, reading.images)
     check_path(output)

@@ -1,5 +1,6 @@
 """One image's boxes as users pass them in and get them back."""
 
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -7,19 +8,46 @@ import numpy as np
 
 from boxwise._jit.compiling import kernel
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.text import counted, table
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_COORDINATE, typed_keys
 
 _FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
+_ROWS_SHOWN = 10
 _MAX_SCORE = float(np.finfo(np.float32).max)
 
 
-class Kept(NamedTuple):
-    """One image's boxes, best first. `index` is each box's row in the input."""
-
+class _KeptColumns(NamedTuple):
     boxes: np.ndarray
     scores: np.ndarray
     classes: np.ndarray
     index: np.ndarray  # type: ignore[assignment]
+
+
+class Kept(_KeptColumns):
+    """One image's `boxes`, `scores`, `classes` and `index`, best first. `index` is each box's row in the input.
+
+    It unpacks into those four arrays. Its `len` is the number of boxes, and it is false if there is none.
+    """
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    # A named tuple's own versions of these two rely on its length.
+    @classmethod
+    def _make(cls, columns: Iterable[Any]) -> "Kept":  # type: ignore[override]
+        return cls(*columns)
+
+    def __reversed__(self) -> Iterator[np.ndarray]:
+        return iter(self[::-1])
+
+    def __repr__(self) -> str:
+        shown = zip(*(column[:_ROWS_SHOWN].tolist() for column in self), strict=True)
+        rows = [(key, row, f"{score:.3f}", *(f"{edge:.1f}" for edge in box)) for box, score, key, row in shown]
+        lines = [f"Kept: {counted(len(self), 'box', 'boxes')}"]
+        lines += [table(("class", "index", "score", "x1", "y1", "x2", "y2"), rows)] * bool(rows)
+        return "\n".join(lines + [f"and {len(self) - len(rows):,} more"] * (len(self) > len(rows)))
 
 
 def as_array(values: Any, name: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from boxwise._support.progress import remark
-from boxwise.baselines.comparison import Row, compare
+from boxwise.baselines.comparison import Comparison, compare
 from boxwise.demo.scenes import draw_scenes
 from boxwise.formats import write_detections, write_truth
 from boxwise.layout.learned.model import Layout
@@ -25,7 +25,7 @@ FILES = {
 FOLDERS = ("test-images",)
 
 
-def run_demo(folder: Path) -> tuple[Summary, list[Row]]:
+def run_demo(folder: Path) -> tuple[Summary, Comparison]:
     """Leave `FILES` in `folder`. Return the fit's summary, and the comparison on fresh scenes."""
     remark(f"1. Training a sliding-window detector on {DETECTOR_SCENES} pages.")
     # The three seeds share no handwriting.

@@ -1,18 +1,21 @@
 """Why a box was kept, lowered or dropped."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from boxwise._jit.compiling import kernel
+from boxwise._support.text import printable, table
 from boxwise.layout.batch import Batch
 from boxwise.layout.calibration import calibrated
 from boxwise.layout.relations import RELATIONS
 from boxwise.ops.geometry import box_at, iou
 
 Fate = Literal["kept", "suppressed", "excluded", "over quota", "below threshold", "past limit"]
+_PARTS_SHOWN = 8
 
 
 class Term(NamedTuple):
@@ -56,6 +59,35 @@ class Explanation:
     input_box: tuple[float, ...]
     box: tuple[float, ...]
     parts: tuple[Part, ...]
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def text(self, about: Callable[[int], str] | None = None) -> str:
+        """Return the fate, and the largest steps from the detector's score. `about` says what a row's box is."""
+
+        def box(row: int) -> str:
+            return f"{row} ({about(row)})" if about else str(row)
+
+        def edges(corners: tuple[float, ...]) -> str:
+            return " ".join(f"{edge:.1f}" for edge in corners)
+
+        first, *later = self.parts
+        largest = sorted(later, key=lambda part: -abs(part.amount))[:_PARTS_SHOWN]
+        shown = [part for part in later if np.isinf(part.gain) or (part in largest and abs(part.amount) >= 0.0005)]
+        steps = [
+            (part.name if part.box is None or np.isinf(part.gain) else f"box {box(part.box)}: {part.name}", part.amount)
+            for part in shown
+        ]
+        if small := [part.amount for part in later if part not in shown]:
+            # A drop comes last, since nothing follows it.
+            steps.insert(sum(bool(np.isfinite(part.gain)) for part in shown), ("all smaller steps", sum(small)))
+        scores = first.amount + np.cumsum([amount for _, amount in steps])
+        rows = [(f"  {name}", f"{by:+z.3f}", f"{to:z.3f}") for (name, by), to in zip(steps, scores, strict=True)]
+        head = f"Box {box(self.index)}: {self.reason}. Edges {edges(self.input_box)}"
+        head += f", moved to {edges(self.box)}." if self.box != self.input_box else "."
+        start = f"  {first.name}", "", f"{first.amount:.3f}"
+        return f"{printable(head)}\n" + table(("  step", "change", "score"), [start, *rows])
 
 
 @kernel
@@ -113,12 +145,18 @@ class Outcome:
     def explain(self, row: int, account: Account) -> Explanation:
         running = calibrated(np.cumsum([term.gain for term in account.terms]).astype(np.float32), self.knots)
         amounts, score = np.diff(running.astype(np.float64), prepend=0).tolist(), float(running[-1])
+        given_score = float(self.batch.scores[row])
         parts = [
             Part(term.name, amount, term.gain, term.box) for term, amount in zip(account.terms, amounts, strict=True)
         ]
         fate, reason, culprit = self._fate(row, account.suppressor, score)
         place, given = self._places.get(row), self.batch.boxes[row]
+        # The first term is the detector's score, which the model reads on its own scale.
+        rescaled = Part("how often such a score proves right", parts[0].amount - given_score, 0.0)
+        parts[:1] = replace(parts[0], amount=given_score), rescaled
+        if place is None and len(account.terms) == 1:
+            parts, score = parts[:1], given_score
         if place is None or fate in ("suppressed", "over quota", "excluded"):
             parts, score = [*parts, Part(reason, -score, -np.inf, culprit)], 0.0
         before, after = tuple(given.tolist()), tuple((given if place is None else self.boxes[place]).tolist())
-        return Explanation(row, fate, reason, float(self.batch.scores[row]), score, before, after, tuple(parts))
+        return Explanation(row, fate, reason, given_score, score, before, after, tuple(parts))

@@ -162,18 +162,32 @@ def gain_interval(
 
     It resamples whole `groups`, or else single images.
     """
-    units = Groups.singles(ours.image_count) if groups is None else groups
+    return gain_intervals([ours], baseline, classes, groups=groups, draws=draws, level=level, seed=seed)[0]
 
-    def gain(weights: np.ndarray | None) -> np.ndarray:
-        return np.subtract(ours.ap(classes, weights), baseline.ap(classes, weights))
+
+def gain_intervals(
+    rankings: Sequence[Ranking],
+    baseline: Ranking,
+    classes: Classes = None,
+    *,
+    groups: Groups | None = None,
+    draws: int = 200,
+    level: float = 0.95,
+    seed: int = 0,
+) -> list[Gain]:
+    """As `gain_interval`, for several rankings, which share the draws and the baseline's figures."""
+    units = Groups.singles(baseline.image_count) if groups is None else groups
+
+    def gains(weights: np.ndarray | None) -> np.ndarray:
+        return np.subtract([ours.ap(classes, weights) for ours in rankings], baseline.ap(classes, weights))
 
     def draw(number: int) -> np.ndarray:
-        return gain(units.resample(np.random.default_rng([seed, number])))
+        return gains(units.resample(np.random.default_rng([seed, number])))
 
-    observed = gain(None)
+    observed = gains(None)
     # A draw can miss every image that has an object.
-    gains = [drawn for drawn in in_threads(draw, range(draws)) if not np.isnan(drawn[0])] or [observed]
-    low, middle, high = np.quantile(gains, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
+    drawn = [gain for gain in in_threads(draw, range(draws)) if not np.isnan(gain[0, 0])] or [observed]
+    low, middle, high = np.quantile(drawn, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     # Resampling biases the AP of rare classes, so the draws give the interval's width and not its place.
     low, high = observed + units.widening(level) * (np.array([low, high]) - middle)
-    return Gain(*np.stack([observed, low, high], axis=1).ravel().tolist())
+    return [Gain(*figures.ravel().tolist()) for figures in np.stack([observed, low, high], axis=2)]

@@ -1,0 +1,12 @@
+"""The options that say which images belong together."""
+
+from typing import Annotated
+
+import typer
+
+GroupsOption = Annotated[
+    str, typer.Option(metavar="HOW", help="Which images belong together: auto, off, a column, or a pattern in names.")
+]
+SameScenes = Annotated[
+    bool, typer.Option("--same-scenes", help="The model is for these very scenes: hold out stretches of time.")
+]
