@@ -41,10 +41,16 @@ finder (float[1] unused) => (float[1] features) {
 """
 
 
-def export(path, outputs, shape=(1, 3, 64, 64), dtype=np.float32, inputs=(), **metadata):
-    """Save a detector. `outputs(box, shares)` gives one image's arrays by name, and must be affine."""
-    nodes = list(onnx.parser.parse_model(_FIND_RED).graph.node)
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+def export(path, outputs, shape=(1, 3, 64, 64), dtype=np.float32, inputs=(), colours="rgb-1", scope="in", **metadata):
+    """Save a detector. `outputs(box, shares)` gives one image's arrays by name, and must be affine.
+
+    With `colours` in 0 to 255, it finds nothing in pixels that are scaled or ordered otherwise.
+    """
+    finder = _FIND_RED.replace("{0.5}", "{127.5}") if "255" in colours else _FIND_RED
+    finder = finder.replace("int64 {0}", "int64 {2}") if "bgr" in colours else finder
+    nodes = list(onnx.parser.parse_model(finder).graph.node)
+    given = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    kind = given if np.dtype(dtype).kind == "f" else onnx.TensorProto.FLOAT
     weights, ports = [], []
     for name, offset in outputs(np.zeros(4), np.zeros(4)).items():
         slopes = [(outputs(unit[:4], unit[4:])[name] - offset).ravel() for unit in np.eye(8)]
@@ -60,11 +66,11 @@ def export(path, outputs, shape=(1, 3, 64, 64), dtype=np.float32, inputs=(), **m
         ]
         ports.append(name)
     for node in nodes:
-        node.input[:] = [wire if wire == "images" else f"in.{wire}" for wire in node.input]
-        node.output[:] = [wire[:-4] if wire.endswith(".out") else f"in.{wire}" for wire in node.output]
+        node.input[:] = [wire if wire == "images" else f"{scope}.{wire}" for wire in node.input]
+        node.output[:] = [wire[:-4] if wire.endswith(".out") else f"{scope}.{wire}" for wire in node.output]
     for weight in weights:
-        weight.name = f"in.{weight.name}"
-    declared = [helper.make_tensor_value_info("images", kind, shape)]
+        weight.name = f"{scope}.{weight.name}"
+    declared = [helper.make_tensor_value_info("images", given, shape)]
     declared += [helper.make_tensor_value_info(name, onnx.TensorProto.INT64, sides) for name, sides in inputs]
     results = [helper.make_tensor_value_info(name, kind, None) for name in ports]
     graph = helper.make_graph(nodes, "detector", declared, results, weights)

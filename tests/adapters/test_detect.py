@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 from PIL import Image
 from synthetic import made_up
-from tiny_onnx import NAMES, end_to_end, export, picture, yolov8
+from tiny_onnx import NAMES, end_to_end, export, picture, yolov5, yolov8
 
 import boxwise
 from boxwise import BoxwiseError, Catalog
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.onnx import Detector, detect
-from boxwise.adapters.raw import from_labelled
+from boxwise.adapters.opening import is_detector, open_detector
+from boxwise.adapters.raw import RawBoxes
 from boxwise.data.arrays import Kept
+from boxwise.data.origin import Origin
 
 BOXES = {"a.png": (16, 24, 80, 56), "b/a.png": (2, 4, 30, 60), "c.png": (60, 10, 120, 30)}
 
@@ -77,6 +79,43 @@ def test_a_model_on_the_way_gives_what_apply_gives(folder, cli):
     assert len(detect("d.onnx", "images/val", model=model, min_score=1)) == 0
 
 
+def test_the_file_says_which_detector_it_is_from(folder, cli):
+    assert cli("detect", "d.onnx", "images/val", "-o", "raw.parquet").status == 0
+    assert boxwise.read_detections("raw.parquet").origin == Origin("yolo", "raw", 64)
+
+
+def test_a_detector_of_free_size_runs_at_any(folder):
+    images = [np.asarray(picture(size, BOXES["a.png"])) for size in [(128, 64), (128, 64), (96, 128)]]
+    with pytest.raises(BoxwiseError, match=r"\(64, 64\) alone"):
+        open_detector("d.onnx").run(images, (128, 128))
+    export("d.onnx", yolov8, (2, 3, "height", "width"), names=NAMES, imgsz=32, stride=32)
+    found = open_detector("d.onnx").run(images, (128, 128))
+    assert [raw.boxes.tolist() for raw in found] == [[list(BOXES["a.png"])]] * 3
+
+
+@pytest.mark.parametrize(("colours", "remembered"), [("rgb-1", None), ("bgr-255", "bgr-255")])
+def test_a_guess_at_the_pixels_is_checked_against_labels(folder, recwarn, colours, remembered):
+    (folder / "set/images/val").mkdir(parents=True)
+    (folder / "set/labels/val").mkdir(parents=True)
+    (folder / "set/data.yaml").write_text("val: images/val\nnames: [red]\n")
+    for at in range(6):
+        picture((128, 64), (16, 16, 80, 48)).save(f"set/images/val/{at}.png")
+        (folder / f"set/labels/val/{at}.txt").write_text("0 0.375 0.5 0.5 0.5")
+    export("d.onnx", yolov5, colours=colours)
+    found = detect("d.onnx", "set/data.yaml")
+    assert found.boxes.tolist() == [[16, 16, 80, 48]] * 6
+    assert found.origin.pixels == remembered and len(recwarn) == bool(remembered)
+    assert open_detector("d.onnx", like=found.origin)("set/images/val/0.png").boxes.tolist() == [[16, 16, 80, 48]]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [("best.pt", True), ("owner/detr-v1.5", True), ("images/vall", False), ("runs/a.json", False), ("images", False)],
+)
+def test_detectors_are_told_from_boxes(folder, source, expected):
+    assert is_detector(source) == expected
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -127,5 +166,7 @@ def test_classes_reach_the_model_as_it_knows_them(names, fitted, given):
         with pytest.raises(BoxwiseError, match="The model"):
             Chooser(model, catalog_of(names, 3))
         return
-    kept = Chooser(model, catalog_of(names, 3))(from_labelled(np.ones((1, 4)), np.ones(1), np.ones(1)), None, None)
+    kept = Chooser(model, catalog_of(names, 3))(
+        RawBoxes(np.ones((1, 4)), np.ones(1), np.ones(1, int), np.arange(1)), None, None
+    )
     assert model.given == [given] and kept.classes.tolist() == [1]

@@ -46,7 +46,23 @@ def selected_queries(box, shares):
 
 
 def rf_detr(box, shares):
-    return dict(zip(("labels", "dets"), sigmoid_detr(box, shares).values(), strict=True))
+    return {"dets": detr(box, shares)["pred_boxes"], "labels": table(10, [-9, np.log(4), -9, -1], [-9, -9, -9, -1])}
+
+
+def yolov9(box, shares):
+    return yolov8(box + 9, shares) | {"1876": yolov8(box, shares)["output0"]}
+
+
+def yolo_nas(box, shares):
+    return {"913": table(84, [box], [3, 3, 9, 9]), "904": table(84, [0, 0.8, 0], [1e-4, 0, 0])}
+
+
+def yolox(box, shares):
+    return {"output": table(84, [centred(box), 0.9, 0, 8 / 9, 0], [30, 30, 9, 9, 1e-4, 0.3, 0.1, 0.1])}
+
+
+def yolov6(box, shares):
+    return {"outputs": table(84, [centred(box), 1, 0, 0.8, 0], [30, 30, 9, 9, 1, 1e-4, 0, 0])}
 
 
 @pytest.mark.parametrize("metadata", [{}, {"names": NAMES}, {"names": list(NAMES.values())}])
@@ -63,7 +79,8 @@ def rf_detr(box, shares):
         (rt_detr_rows, "ultralytics-rt-detr"),
         (rt_detr_scores, "ultralytics-rt-detr"),
         (detr, "detr"),
-        (rf_detr, "deformable-detr"),
+        (yolov9, "yolov8"),
+        (yolo_nas, "yolo-nas"),
     ],
 )
 def test_each_layout_is_recognised(tmp_path, outputs, layout, metadata):
@@ -115,7 +132,7 @@ def test_six_columns_of_a_one_class_yolov5_are_not_end_to_end(tmp_path, metadata
 
 def test_a_doubtful_layout_is_settled_by_names_or_by_asking(tmp_path):
     path = export(tmp_path / "d.onnx", transposed)
-    with pytest.raises(BoxwiseError, match="--layout yolov5 or --layout yolov8"):
+    with pytest.raises(BoxwiseError, match="layout='yolox' or layout='yolov8'"):
         Detector(path)
     assert_finds_the_dog(Detector(path, layout="yolov8"))
     assert_finds_the_dog(Detector(path, names=NAMES))
@@ -135,12 +152,71 @@ def test_a_sigmoid_detr_needs_to_say_how_it_is_fed(tmp_path):
 
 def test_nms_inside_is_read_with_a_warning(tmp_path):
     path = export(tmp_path / "d.onnx", end_to_end, names=NAMES, args={"nms": True})
-    with pytest.warns(BoxwiseWarning, match="NMS inside"):
+    with pytest.warns(BoxwiseWarning, match="NMS inside.*no nms argument"):
         assert_finds_the_dog(Detector(path))
 
 
-def undecoded(box, shares):
-    return {"output0": table(84, [0.3, -0.2, 1.5, 2, 0.5, 0.1, 0.1, 0.1], [0.3, 0.1, 1, 1, 0.5, 0.1, 0.1, 0.1])}
+def fed(detector, size=(128, 64)):
+    """Return the input for an image of the colour (255, 51, 0), at its first and its last pixel."""
+    pixels, _ = detector.preparation(np.full((size[1], size[0], 3), (255, 51, 0), np.uint8))
+    return pixels[:, 0, 0], pixels[:, -1, -1]
+
+
+IMAGENET = (np.array([1, 0.2, 0]) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+
+
+@pytest.mark.parametrize("names", [None, NAMES])
+def test_yolox_is_fed_bgr_bytes_from_the_corner(tmp_path, names):
+    detector = Detector(export(tmp_path / "d.onnx", yolox, colours="bgr-255"), names=names)
+    assert detector.layout == "yolox" and [list(values) for values in fed(detector)] == [[0, 51, 255], [114] * 3]
+    assert_finds_the_dog(detector)
+
+
+def test_yolov6_is_not_taken_for_yolox(tmp_path):
+    assert_finds_the_dog(Detector(export(tmp_path / "d.onnx", yolov6)))
+
+
+def test_an_undecoded_yolox_is_read_on_its_grid(tmp_path):
+    rows = np.tile([0.3, -0.2, 1.5, 2, 1e-4, 0.3, 0.1, 0.1], (84, 1))
+    # The second grid, of stride 16, starts at row 64. This is its column 2 and row 1.
+    rows[64 + 4 + 2] = [0.5, -0.25, np.log(2), np.log(0.5), 0.9, 0, 8 / 9, 0]
+    raw = Detector(export(tmp_path / "d.onnx", lambda box, shares: {"output": rows}))(picture((128, 64), BOX))
+    assert raw.classes.tolist() == [1] and raw.boxes[0] == pytest.approx([48, 16, 112, 32])
+
+
+def test_yolo_nas_with_its_own_scaling_is_fed_bytes(tmp_path):
+    assert_finds_the_dog(Detector(export(tmp_path / "d.onnx", yolo_nas, dtype=np.uint8, colours="rgb-255")))
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "expected"),
+    [
+        ("model/backbone/stem", None, [1, 0.2, 0]),
+        ("model/backbone/stem", "deformable-detr", IMAGENET),
+        ("model/backbone/dinov3", None, IMAGENET),
+        ("model/backbone/dinov3", "rt-detr", [1, 0.2, 0]),
+    ],
+)
+def test_the_larger_deimv2_models_are_normalised(tmp_path, name, layout, expected):
+    path = export(tmp_path / "d.onnx", selected_queries, inputs=[("orig_target_sizes", ("N", 2))], scope=name)
+    assert fed(Detector(path, layout=layout))[0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_rf_detr_says_its_classes_and_pixels_and_has_a_no_object_logit(tmp_path):
+    entry = {"input_shape": [1, 3, 64, 64], "means": [0.5] * 3, "stds": [0.5] * 3, "class_names": list(NAMES.values())}
+    detector = Detector(export(tmp_path / "d.onnx", rf_detr, rfdetr_inference=json.dumps(entry)))
+    assert detector.names == NAMES and fed(detector)[0] == pytest.approx([1, -0.6, -1])
+    assert_finds_the_dog(detector)
+    with pytest.raises(BoxwiseError, match="rfdetr_inference is damaged"):
+        Detector(export(tmp_path / "d.onnx", rf_detr, rfdetr_inference="{}"))
+
+
+def test_an_older_rf_detr_is_read_by_its_count_of_classes(tmp_path):
+    path = export(tmp_path / "d.onnx", rf_detr)
+    assert_finds_the_dog(Detector(path, names=NAMES))
+    assert 3 in Detector(path, names=[*NAMES.values(), "fox"])(picture((128, 64), BOX)).classes
+    with pytest.warns(BoxwiseWarning, match="no object"):
+        assert_finds_the_dog(Detector(path))
 
 
 def in_shares(box, shares):
@@ -150,7 +226,6 @@ def in_shares(box, shares):
 @pytest.mark.parametrize(
     ("outputs", "made", "asked", "message"),
     [
-        (undecoded, {}, {}, "decoded boxes in pixels"),
         (lambda box, shares: {"rows": table(30, [shares, 0.8, 1], [0.1, 0.1, 0.3, 0.3, 0, 2])}, {}, {}, "in pixels"),
         (
             lambda box, shares: {"rows": np.full((1008, 8), 0.5) - np.eye(8)[2] / 4},
@@ -168,11 +243,13 @@ def in_shares(box, shares):
         (yolov8, {}, {"layout": "yolov5"}, "do not fit the layout yolov5"),
         (yolov8, {}, {"layout": "yolo"}, "no layout yolo"),
         (detr, {}, {"layout": "yolov8"}, "are a DETR's"),
-        (yolov8, {"shape": FREE}, {}, "--input-size 640"),
+        (yolov8, {"shape": FREE}, {}, "size=640"),
         (yolov8, {"shape": FREE}, {"size": 10**6}, "sides from 1 to"),
-        (yolov8, {}, {"size": 128}, "Leave out --input-size"),
+        (yolov8, {}, {"size": 128}, "Leave out size="),
         (yolov8, {"shape": (1, 64, 64, 3)}, {}, "batch × 3 × height × width"),
-        (yolov8, {"dtype": np.uint8}, {}, "floating-point image input"),
+        (yolov8, {"dtype": np.int32}, {}, "one image input"),
+        (yolov8, {}, {"pixels": "cmyk"}, "no scaling of pixels"),
+        (selected_queries, {}, {"layout": "yolov8"}, "are a DETR's"),
     ],
 )
 def test_what_cannot_be_read_is_refused(tmp_path, outputs, made, asked, message):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from boxwise import BoxwiseError, Catalog
 from boxwise.adapters.classes import catalog_of
-from boxwise.adapters.onnx.pixels import YoloInput
-from boxwise.adapters.raw import MAX_RAW_BOXES, SCORE_FLOOR, Frame, from_class_scores, from_labelled
+from boxwise.adapters.onnx.pixels import Preparation
+from boxwise.adapters.raw import CROWD_SCORE, MAX_RAW_BOXES, SCORE_FLOOR, Frame, Proposals, choose_raw
 
 sizes = st.tuples(st.integers(1, 150), st.integers(1, 150))
 
@@ -17,19 +17,22 @@ def test_raw_boxes_are_the_best_pairs_of_anchor_and_class(anchors, classes, seed
     rng = np.random.default_rng(seed)
     scores = (rng.random((anchors, classes)) ** 4).round(3).astype(np.float32)
     pairs = sorted((-score, *at) for at, score in np.ndenumerate(scores) if score > np.float32(SCORE_FLOOR))
-    raw = from_class_scores(np.ones((anchors, 4), np.float32), scores)
-    assert list(zip(-raw.scores, raw.rows, raw.classes, strict=True)) == pairs[:MAX_RAW_BOXES]
+    raw = choose_raw(Proposals(np.ones((anchors, 4), np.float32), True, scores))
+    assert (
+        list(zip(-raw.scores, raw.rows, raw.classes, strict=True))
+        == pairs[: max(MAX_RAW_BOXES, (scores >= CROWD_SCORE).sum())]
+    )
 
 
 @pytest.mark.parametrize("score", [np.nan, 3.0])
 def test_a_score_that_is_no_probability_is_refused(score):
     with pytest.raises(BoxwiseError, match="above 1 or not a number"):
-        from_class_scores(np.ones((2, 4)), np.array([[0.5, 0.1], [0, score]]))
+        choose_raw(Proposals(np.ones((2, 4)), True, np.array([[0.5, 0.1], [0, score]])))
 
 
 def test_boxes_are_clipped_and_those_in_the_padding_dropped():
     frame = Frame.letterboxed((200, 100), (100, 100))
-    raw = from_labelled(np.float32([[10, 0, 20, 20], [90, 20, 120, 50]]), np.float32([0.9, 0.5]), np.zeros(2))
+    raw = choose_raw(Proposals(np.float32([[10, 0, 20, 20], [90, 20, 120, 50]]), False, np.float32([[0.9], [0.5]])))
     moved = frame.to_image(raw)
     assert moved.boxes.tolist() == [[180, 0, 200, 50]]
     assert moved.rows.tolist() == [1]
@@ -39,7 +42,7 @@ def test_boxes_are_clipped_and_those_in_the_padding_dropped():
 @given(sizes, sizes, st.sampled_from([0, 32]))
 def test_letterboxed_pixels_are_opencvs(size, canvas, stride):
     image = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
-    pixels, frame = YoloInput(canvas, stride)(image)
+    pixels, frame = Preparation(canvas, multiple=stride)(image)
     (left, top), (width, height) = frame.corner, frame.extent
     expected = np.full((*pixels.shape[1:], 3), 114)
     expected[top : top + height, left : left + width] = cv2.resize(image, frame.extent)

@@ -69,8 +69,14 @@ class Chooser:
 class Recorder:
     """Stands where a model would, notes what it is given, and keeps nothing."""
 
-    latest: RawBoxes
+    def __init__(self) -> None:
+        self._given: list[RawBoxes] = []
+
+    def taken(self) -> list[RawBoxes]:
+        """Return what it was given since the last time."""
+        given, self._given = self._given, []
+        return given
 
     def __call__(self, raw: RawBoxes, min_score: float | None, max_boxes: int | None) -> RawBoxes:
-        self.latest = raw
+        self._given.append(raw)
         return raw.take(np.arange(0))

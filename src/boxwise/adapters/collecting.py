@@ -1,8 +1,10 @@
 """From image files to one `Detections`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from threading import Semaphore
 
 import numpy as np
 
@@ -10,11 +12,17 @@ from boxwise import formats
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import progress
+from boxwise._support.threads import in_threads, thread_count
+from boxwise.adapters.choosing import Chooser
+from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.formats.images import open_image
 
 Images = AnyPath | Sequence[AnyPath]
+
+# An image to a core beats all cores on one image, but each image in flight holds the network's activations.
+_MOST_IMAGES_AT_ONCE = 8
 
 
 def image_files(images: Images, split: str | None) -> tuple[Catalog, list[Path]]:
@@ -28,15 +36,26 @@ def image_files(images: Images, split: str | None) -> tuple[Catalog, list[Path]]
     return Catalog(names=tuple(path.relative_to(shared).as_posix() for path in paths)), paths
 
 
-def collect(find: Callable[[np.ndarray], RawBoxes], images: Images, split: str | None, classes: Catalog) -> Detections:
-    """Call `find` on each image, as upright RGB."""
+def collect(finder: BoxFinder, images: Images, split: str | None, choose: Chooser | None = None) -> Detections:
+    """Run a detector on each image, as upright RGB, and pass its boxes through a model if there is one."""
     catalog, paths = image_files(images, split)
-    results = []
+    turn = Semaphore(images_at_once(len(paths)))
+
+    def run(first: int) -> list[RawBoxes]:
+        with turn:
+            found = finder.run([open_image(path) for path in paths[first : first + finder.batch]])
+        advance(len(found))
+        return [choose(raw, None, None) for raw in found] if choose else found
+
     with progress("Detecting", len(paths)) as advance:
-        for image in map(open_image, paths):
-            results.append(find(image))
-            advance(1)
-    return collected(results, catalog, classes, "the detector's boxes")
+        firsts = range(0, len(paths), finder.batch)
+        parts = in_threads(run, firsts) if finder.runs_side_by_side else map(run, firsts)
+        results = [result for part in parts for result in part]
+    return replace(collected(results, catalog, finder.classes, "the detector's boxes"), origin=finder.origin)
+
+
+def images_at_once(images: int) -> int:
+    return min(thread_count(), images, _MOST_IMAGES_AT_ONCE)
 
 
 def collected(found: Sequence[RawBoxes], images: Catalog, classes: Catalog, source: str) -> Detections:

@@ -1,41 +1,60 @@
-"""Each family's output for one image, decoded to raw boxes in the network's coordinates.
+"""Each family's output for one image, read as proposals in the network's coordinates.
 
-Columns after the class scores, such as mask coefficients and keypoints, are left alone.
+Nothing here depends on the values, so that `boxwise export` can run the same functions on a graph's values.
 """
+
+import math
 
 import numpy as np
 
-from boxwise.adapters.raw import RawBoxes, from_class_scores, from_labelled
-from boxwise.pairing.conventions import to_corners
+from boxwise.adapters.raw import Proposals, Size
+
+STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 
 
-def yolov8(output: np.ndarray, classes: int) -> RawBoxes:
-    """Decode one column per anchor: `cx cy w h`, then a probability per class."""
-    return from_class_scores(output[:4].T, output[4 : 4 + classes].T)
+def class_scores(rows: np.ndarray, classes: int) -> Proposals:
+    """Read `cx cy w h`, a probability per class, and any further columns."""
+    return Proposals(rows[:, :4], True, rows[:, 4 : 4 + classes], extras=rows[:, 4 + classes :])
 
 
-def yolov5(output: np.ndarray, classes: int) -> RawBoxes:
-    """Decode one row per anchor: `cx cy w h objectness`, then a probability per class, given an object."""
-    return from_class_scores(output[:, :4], output[:, 5 : 5 + classes] * output[:, 4:5])
+def with_objectness(rows: np.ndarray, classes: int) -> Proposals:
+    """Read `cx cy w h objectness`, a probability per class given an object, and any further columns."""
+    return Proposals(rows[:, :4], True, rows[:, 5 : 5 + classes] * rows[:, 4:5], extras=rows[:, 5 + classes :])
 
 
-def end_to_end(output: np.ndarray) -> RawBoxes:
-    """Decode one row per box: `x1 y1 x2 y2 score class`."""
-    return from_labelled(output[:, :4], output[:, 4], output[:, 5])
+def on_grid(rows: np.ndarray, classes: int, cells: np.ndarray) -> Proposals:
+    """Read YOLOX's undecoded rows: a centre from its cell's corner, and the logs of the sides, all in strides."""
+    boxes = np.concatenate([rows[:, :2] + cells[:, :2], np.exp(rows[:, 2:4])], axis=1) * cells[:, 2:]
+    return with_objectness(rows, classes)._replace(boxes=boxes)
 
 
-def centred_end_to_end(output: np.ndarray) -> RawBoxes:
-    """Decode one row per box: `cx cy w h score class`."""
-    return from_labelled(to_corners(output[:, :4], "cxcywh"), output[:, 4], output[:, 5])
+def labelled(rows: np.ndarray, centred: bool = False) -> Proposals:
+    """Read a box, its score, its class, and any further columns."""
+    return Proposals(rows[:, :4], centred, rows[:, 4], rows[:, 5], rows[:, 6:])
 
 
-def softmax_queries(centred: np.ndarray, logits: np.ndarray) -> RawBoxes:
-    """Decode DETR's queries, whose last logit stands for "no object"."""
+def softmax_queries(centred: np.ndarray, logits: np.ndarray) -> Proposals:
+    """Read DETR's queries, whose last logit stands for "no object"."""
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return from_class_scores(centred, odds[:, :-1] / odds.sum(axis=1, keepdims=True))
+    return Proposals(centred, True, odds[:, :-1] / odds.sum(axis=1, keepdims=True))
 
 
-def sigmoid_queries(centred: np.ndarray, logits: np.ndarray) -> RawBoxes:
-    """Decode the queries of DETR's successors, which judge each class alone."""
+def sigmoid_queries(centred: np.ndarray, logits: np.ndarray) -> Proposals:
+    """Read the queries of DETR's successors, which judge each class alone."""
     with np.errstate(over="ignore"):
-        return from_class_scores(centred, 1 / (1 + np.exp(-logits)))
+        return Proposals(centred, True, 1 / (1 + np.exp(-logits)))
+
+
+def cell_count(canvas: Size, strides: tuple[int, ...]) -> int:
+    return sum(math.ceil(canvas[0] / stride) * math.ceil(canvas[1] / stride) for stride in strides)
+
+
+def grid_cells(canvas: Size, strides: tuple[int, ...]) -> np.ndarray:
+    """Return each cell's column, row and stride: the finest grid first, and row by row."""
+    cells = [
+        (column, row, stride)
+        for stride in strides
+        for row in range(math.ceil(canvas[1] / stride))
+        for column in range(math.ceil(canvas[0] / stride))
+    ]
+    return np.array(cells, np.float32)

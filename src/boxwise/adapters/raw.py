@@ -12,8 +12,28 @@ from boxwise.pairing.conventions import to_corners
 SCORE_FLOOR = 0.001
 # Ten for each of 300 objects, the most that YOLO and DETR models report.
 MAX_RAW_BOXES = 3000
+# Boxes this sure may be objects in a crowd, and are not cut at that count.
+CROWD_SCORE = 0.05
+# As many as Ultralytics hands to its NMS.
+MAX_CROWD_BOXES = 30_000
 
 Size = tuple[int, int]
+
+
+class Proposals(NamedTuple):
+    """All that a network says of one image, with a row for each anchor or query.
+
+    Attributes:
+        centred: the (rows, 4) boxes are `cx cy w h`, and not corners.
+        scores: (rows, classes) probabilities, or (rows,) where `classes` gives each row one class.
+        extras: (rows, 0 or more) mask coefficients or keypoints.
+    """
+
+    boxes: np.ndarray
+    centred: bool
+    scores: np.ndarray
+    classes: np.ndarray | None = None
+    extras: np.ndarray | None = None
 
 
 class RawBoxes(NamedTuple):
@@ -34,7 +54,7 @@ class RawBoxes(NamedTuple):
         return RawBoxes(self.boxes[chosen], self.scores[chosen], self.classes[chosen], self.rows[chosen], self.size)
 
 
-def strongest(scores: np.ndarray) -> np.ndarray:
+def _strongest(scores: np.ndarray, usual: int) -> np.ndarray:
     """Return the positions of the scores that count as raw boxes, best first."""
     # Written so that NaN passes, and is caught below.
     passed = np.flatnonzero(~(scores <= SCORE_FLOOR))
@@ -43,27 +63,26 @@ def strongest(scores: np.ndarray) -> np.ndarray:
         raise BoxwiseError(
             "The detector gave a score that is above 1 or not a number. Check its layout, and run it in full precision."
         )
-    if len(passed) > MAX_RAW_BOXES:
-        contenders = values >= np.partition(values, -MAX_RAW_BOXES)[-MAX_RAW_BOXES]
+    count = min(max(usual, int(np.count_nonzero(values >= CROWD_SCORE))), MAX_CROWD_BOXES)
+    if len(passed) > count:
+        contenders = values >= np.partition(values, -count)[-count]
         passed, values = passed[contenders], values[contenders]
-    return passed[np.argsort(-values, kind="stable")[:MAX_RAW_BOXES]]
+    return passed[np.argsort(-values, kind="stable")[:count]]
 
 
-def from_labelled(boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> RawBoxes:
-    """Choose among boxes that have one class each."""
-    rows = strongest(scores)
-    return RawBoxes(boxes[rows], scores[rows], classes[rows].astype(np.int64), rows)
-
-
-def from_class_scores(centred: np.ndarray, scores: np.ndarray) -> RawBoxes:
-    """Choose among (boxes, 4) `cx cy w h` with (boxes, classes) scores. A box may appear under several classes."""
-    # Most anchors are background: one pass drops them before the scores are flattened.
-    live = np.flatnonzero(~(scores.max(axis=1) <= SCORE_FLOOR))
-    flat = scores[live].ravel()
-    chosen = strongest(flat)
-    places, classes = np.divmod(chosen, scores.shape[1])
-    rows = live[places]
-    return RawBoxes(to_corners(centred[rows], "cxcywh"), flat[chosen], classes, rows)
+def choose_raw(proposals: Proposals, usual: int = MAX_RAW_BOXES) -> RawBoxes:
+    """Return the `usual` best pairs of a box and a class, or more in a crowd."""
+    if proposals.classes is None:
+        # Most anchors are background: one pass drops them before the scores are flattened.
+        live = np.flatnonzero(~(proposals.scores.max(axis=1) <= SCORE_FLOOR))
+        flat = proposals.scores[live].ravel()
+        chosen = _strongest(flat, usual)
+        places, classes = np.divmod(chosen, proposals.scores.shape[1])
+        rows, scores = live[places], flat[chosen]
+    else:
+        rows = _strongest(proposals.scores, usual)
+        scores, classes = proposals.scores[rows], proposals.classes[rows].astype(np.int64)
+    return RawBoxes(to_corners(proposals.boxes[rows], "cxcywh" if proposals.centred else "xyxy"), scores, classes, rows)
 
 
 def size_of(image: np.ndarray) -> Size:

@@ -12,15 +12,28 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.choosing import Choose, Chooser, Recorder
-from boxwise.adapters.classes import ClassNames, catalog_of
+from boxwise.adapters.classes import ClassNames, catalog_of, names_by_id
 from boxwise.adapters.collecting import Images, collect
-from boxwise.adapters.raw import MAX_RAW_BOXES, SCORE_FLOOR, Frame, RawBoxes, Size, from_labelled
+from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.raw import (
+    CROWD_SCORE,
+    MAX_CROWD_BOXES,
+    MAX_RAW_BOXES,
+    SCORE_FLOOR,
+    Frame,
+    Proposals,
+    RawBoxes,
+    Size,
+    choose_raw,
+)
 from boxwise.data.arrays import as_array
 from boxwise.data.detections import Detections
+from boxwise.data.origin import Origin
 
 # `postprocess_detections` sees only resized images. Each thread has its own value.
 _original_sizes: ContextVar[list[Size]] = ContextVar("original_sizes")
 _KEYS = ("boxes", "scores", "labels")
+_USUAL_LIMITS = {"RoIHeads": (100,), "FCOS": (100,), "RetinaNet": (300,), "SSD": (200, 300)}
 
 
 def attach(detector: Any, model: Any, *, names: ClassNames | None = None) -> Any:
@@ -29,6 +42,10 @@ def attach(detector: Any, model: Any, *, names: ClassNames | None = None) -> Any
     `score_thresh` and `detections_per_img` then apply to the model's output; `nms_thresh` does nothing.
     """
     _install(detector, Chooser(model, catalog_of(names)))
+    head = getattr(detector, "roi_heads", detector)
+    # The limit that torchvision sets by itself would cut a crowd.
+    if head.detections_per_img in _USUAL_LIMITS.get(type(head).__name__, ()):
+        head.detections_per_img = MAX_CROWD_BOXES
     return detector
 
 
@@ -36,20 +53,30 @@ def raw_boxes(
     detector: Any, images: Images, *, split: str | None = None, names: ClassNames | None = None
 ) -> Detections:
     """Return the boxes that an attached model would be given. `names[label]` names each class."""
-    import torch
+    return collect(_TorchvisionFinder(detector, names), images, split)
 
-    recorder = Recorder()
-    weights = [*detector.parameters(), *detector.buffers()]
-    # The memo makes the copy share the weights.
-    twin = copy.deepcopy(detector, {id(tensor): tensor for tensor in weights}).eval()
-    _install(twin, recorder)
 
-    def find(image: np.ndarray) -> RawBoxes:
+class _TorchvisionFinder(BoxFinder):
+    resizable = False
+
+    def __init__(self, detector: Any, names: ClassNames | None) -> None:
+        self.names, self.classes, self.origin = names_by_id(names), catalog_of(names), _origin(detector)
+        self._weights, self._recorder = [*detector.parameters(), *detector.buffers()], Recorder()
+        # The memo makes the copy share the weights.
+        self._twin = copy.deepcopy(detector, {id(tensor): tensor for tensor in self._weights}).eval()
+        _install(self._twin, self._recorder)
+
+    def run(self, images: Sequence[np.ndarray], size: Size | None = None) -> list[RawBoxes]:
+        import torch
+
         with torch.inference_mode():
-            twin([torch.from_numpy(image).permute(2, 0, 1).to(weights[0]) / 255])
-        return recorder.latest
+            for image in images:
+                self._twin([torch.from_numpy(image).permute(2, 0, 1).to(self._weights[0]) / 255])
+        return self._recorder.taken()
 
-    return collect(find, images, split, catalog_of(names))
+
+def _origin(detector: Any) -> Origin:
+    return Origin("r-cnn" if hasattr(detector, "roi_heads") else "torchvision", "raw")
 
 
 def _install(detector: Any, choose: Choose) -> None:
@@ -70,24 +97,41 @@ class _Postprocess:
         self.head, self.choose = head, choose
 
     def __call__(self, *arguments: Any) -> Any:
-        # The head's own decoding, on a copy whose NMS lets everything through.
-        lenient = copy.copy(self.head)
-        lenient.score_thresh, lenient.nms_thresh, lenient.detections_per_img = SCORE_FLOOR, 2.0, MAX_RAW_BOXES
-        found = type(lenient).postprocess_detections(lenient, *arguments)
-        # R-CNN heads give three lists; the others, a dictionary for each image.
-        by_key = isinstance(found, tuple)
-        images = zip(*found, strict=True) if by_key else [[image[key] for key in _KEYS] for image in found]
+        import torch
+
+        images = self._unsuppressed(arguments, SCORE_FLOOR, MAX_RAW_BOXES)
+        if any(self._is_cut(scores) for _, scores, _ in images):
+            crowds = self._unsuppressed(arguments, CROWD_SCORE, MAX_CROWD_BOXES, topk_candidates=MAX_CROWD_BOXES)
+            images = [
+                [torch.cat([sure, column[image[1] <= CROWD_SCORE]]) for sure, column in zip(crowd, image, strict=True)]
+                for crowd, image in zip(crowds, images, strict=True)
+            ]
         kept = [
             self._kept(columns, Frame(size, (shape[1], shape[0])))
             for columns, size, shape in zip(images, _original_sizes.get(), arguments[-1], strict=True)
         ]
-        if by_key:
+        if not hasattr(self.head, "topk_candidates"):
             return tuple(map(list, zip(*kept, strict=True)))
         return [dict(zip(_KEYS, columns, strict=True)) for columns in kept]
 
+    def _unsuppressed(self, arguments: Sequence[Any], floor: float, count: int, **more: int) -> list[Sequence[Any]]:
+        """Return each image's boxes, scores and labels by the head's own decoding, with an NMS that drops nothing."""
+        lenient = copy.copy(self.head)
+        vars(lenient).update(score_thresh=floor, nms_thresh=2.0, detections_per_img=count, **more)
+        found = type(lenient).postprocess_detections(lenient, *arguments)
+        # R-CNN heads give three lists; the others, a dictionary for each image.
+        by_key = isinstance(found, tuple)
+        return list(zip(*found, strict=True)) if by_key else [[image[key] for key in _KEYS] for image in found]
+
+    def _is_cut(self, scores: Any) -> bool:
+        """Say whether one of the head's counts may have cut into a crowd."""
+        return int((scores > CROWD_SCORE).sum()) >= min(getattr(self.head, "topk_candidates", np.inf), MAX_RAW_BOXES)
+
     def _kept(self, columns: Sequence[Any], frame: Frame) -> tuple[Any, Any, Any]:
         boxes, scores, labels = columns
-        raw = frame.to_image(from_labelled(*map(as_array, columns, _KEYS)))
+        raw = frame.to_image(
+            choose_raw(Proposals(as_array(boxes, "boxes"), False, *map(as_array, columns[1:], _KEYS[1:])))
+        )
         kept = self.choose(raw, self.head.score_thresh, self.head.detections_per_img)
         return (
             boxes.new_tensor(frame.to_network(kept.boxes)),

@@ -1,5 +1,6 @@
 """transformers' object detection: DETR and the models that follow it, with `logits` and `pred_boxes`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,26 +9,60 @@ from PIL import Image
 from boxwise._support.errors import BoxwiseError
 from boxwise.adapters import heads
 from boxwise.adapters.choosing import Chooser
-from boxwise.adapters.classes import catalog_of
+from boxwise.adapters.classes import catalog_of, names_by_id
 from boxwise.adapters.collecting import Images, collect
-from boxwise.adapters.raw import Frame, RawBoxes, Size, size_of
+from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.raw import Frame, RawBoxes, Size, choose_raw, size_of
 from boxwise.data.arrays import as_array
 from boxwise.data.detections import Detections
+from boxwise.data.origin import Origin
+
+
+class DetrFinder(BoxFinder):
+    """A detector and its image processor."""
+
+    def __init__(self, detector: Any, processor: Any, size: Size | None = None) -> None:
+        self._detector, self._processor, self._size = detector, processor, size
+        self.names, self.classes = names_by_id(detector.config.id2label), catalog_of(detector.config.id2label)
+        self.origin = _origin(processor, size)
+        side = _sides(processor).get("shortest_edge") or 640
+        self.input_size = size or (_sides(processor).get("width") or side, _sides(processor).get("height") or side)
+
+    def run(self, images: Sequence[np.ndarray], size: Size | None = None) -> list[RawBoxes]:
+        import torch
+
+        size, found = self._size if size in (None, self.input_size) else size, []
+        options = {} if size is None else {"size": _resized(_sides(self._processor), size)}
+        # One at a time: in a batch, an image is padded to the size of the others, which changes its boxes.
+        for image in images:
+            inputs = self._processor(images=Image.fromarray(image), return_tensors="pt", **options)
+            with torch.inference_mode():
+                outputs = self._detector(**inputs.to(self._detector.device, self._detector.dtype))
+            found.append(_decoded(outputs, 0, size_of(image), self._detector.config.num_labels))
+        return found
+
+
+def _sides(processor: Any) -> dict[str, int]:
+    return {key: side for key, side in dict(processor.size).items() if side}
+
+
+def _resized(usual: dict[str, int], size: Size) -> dict[str, int]:
+    if "shortest_edge" in usual:
+        return {key: side * min(size) // usual["shortest_edge"] for key, side in usual.items()}
+    return {"width": size[0], "height": size[1]}
+
+
+def _origin(processor: Any, size: Size | None = None) -> Origin:
+    sides = _sides(processor)
+    return Origin("detr", "nms-free", None if "shortest_edge" in sides else max(size or sides.values()))
 
 
 def raw_boxes(detector: Any, processor: Any, images: Images, *, split: str | None = None) -> Detections:
     """Return the boxes that a wrapped processor would give to a model."""
-    import torch
-
-    def find(image: np.ndarray) -> RawBoxes:
-        inputs = processor(images=Image.fromarray(image), return_tensors="pt").to(detector.device, detector.dtype)
-        with torch.inference_mode():
-            return _decoded(detector(**inputs), 0, size_of(image), detector.config.num_labels)
-
     modes = [(module, module.training) for module in detector.modules()]
     detector.eval()
     try:
-        return collect(find, images, split, catalog_of(detector.config.id2label))
+        return collect(DetrFinder(detector, processor), images, split)
     finally:
         for module, training in modes:
             module.training = training
@@ -48,8 +83,8 @@ def attach(pipeline: Any, model: Any) -> Any:
 class Processor:
     """Stands in for an image processor. The original is untouched, since it saves its attributes as JSON."""
 
-    def __init__(self, inner: Any, choose: Chooser, classes: int) -> None:
-        self.inner, self._choose, self._classes = inner, choose, classes
+    def __init__(self, inner: Any, chooser: Chooser, classes: int) -> None:
+        self.inner, self._choose, self._classes = inner, chooser, classes
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.inner(*arguments, **options)
@@ -82,4 +117,4 @@ class Processor:
 def _decoded(outputs: Any, image: int, size: Size, classes: int) -> RawBoxes:
     centred, logits = as_array(outputs.pred_boxes[image], "boxes"), as_array(outputs.logits[image], "logits")
     decode = heads.softmax_queries if logits.shape[1] == classes + 1 else heads.sigmoid_queries
-    return Frame(size).to_image(decode(centred, logits))
+    return Frame(size).to_image(choose_raw(decode(centred, logits)))

@@ -6,6 +6,8 @@ the output of an NMS-free head, so that Ultralytics still makes the masks, keypo
 
 import copy
 from collections.abc import Sequence
+from importlib.metadata import version
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,16 @@ from boxwise.adapters import heads
 from boxwise.adapters.choosing import Choose, Chooser, Recorder
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.collecting import Images, collect
-from boxwise.adapters.raw import Frame, RawBoxes
+from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.raw import MAX_CROWD_BOXES, MAX_RAW_BOXES, Frame, RawBoxes, Size, choose_raw
 from boxwise.data.arrays import as_array
 from boxwise.data.detections import Detections
+from boxwise.data.origin import Origin
 from boxwise.pairing.conventions import from_corners
 
 _EVENTS = ("on_predict_start", "on_val_start", "on_pretrain_routine_start")
 # What an NMS-free head reports by default, and so what its exports hold.
-_HEAD_SETTINGS = {"max_det": 300, "agnostic_nms": False}
+_HEAD_ROWS = 300
 
 
 def attach(yolo: Any, model: Any) -> Any:
@@ -31,20 +35,51 @@ def attach(yolo: Any, model: Any) -> Any:
     `conf`, `classes` and `max_det` then apply to the model's output; `iou` and `agnostic_nms` do nothing.
     """
     _install(yolo, Chooser(model, catalog_of(yolo.names)))
+    yolo.predict = _Unlimited(yolo)
     return yolo
 
 
 def raw_boxes(yolo: Any, images: Images, *, split: str | None = None, **predict_options: Any) -> Detections:
     """Return the boxes that an attached model would be given. Options such as `imgsz` go to `predict`."""
-    recorder, twin = Recorder(), copy.copy(yolo)
-    twin.callbacks = copy.copy(yolo.callbacks)
-    _install(twin, recorder)
+    return collect(YoloFinder(yolo, **predict_options), images, split)
 
-    def find(image: np.ndarray) -> RawBoxes:
-        twin.predict(np.ascontiguousarray(image[..., ::-1]), **{"verbose": False} | predict_options)
-        return recorder.latest
 
-    return collect(find, images, split, catalog_of(yolo.names))
+class YoloFinder(BoxFinder):
+    """Runs a copy of an Ultralytics model. Options such as `imgsz` go to `predict`."""
+
+    def __init__(self, yolo: Any, **predict_options: Any) -> None:
+        self._twin, self._recorder, self._one_run = copy.copy(yolo), Recorder(), Lock()
+        self._twin.callbacks = copy.copy(yolo.callbacks)
+        _install(self._twin, self._recorder)
+        self._options = {"verbose": False} | predict_options
+        self.names, self.classes = dict(yolo.names), catalog_of(yolo.names)
+        # Only a run shows which head and size Ultralytics settles on.
+        self.run([np.zeros((64, 64, 3), np.uint8)])
+        predictor = self._twin.predictor
+        self.origin, self.input_size = _origin(predictor, predictor.model), tuple(predictor.imgsz[::-1])
+        self._options["imgsz"] = predictor.imgsz
+
+    def run(self, images: Sequence[np.ndarray], size: Size | None = None) -> list[RawBoxes]:
+        options = self._options | ({} if size is None else {"imgsz": [side + -side % 32 for side in size[::-1]]})
+        with self._one_run:
+            # One at a time: that is no slower on a CPU, and a batch of unlike images is padded otherwise.
+            for image in images:
+                self._twin.predict(np.ascontiguousarray(image[..., ::-1]), **options)
+            return self._recorder.taken()
+
+
+def _is_rt_detr(runner: Any) -> bool:
+    return any(kind.__name__.startswith("RTDETR") for kind in type(runner).__mro__)
+
+
+def _origin(runner: Any, backend: Any) -> Origin:
+    side = int(np.max(getattr(runner, "imgsz", None) or runner.args.imgsz))
+    if _is_rt_detr(runner):
+        return Origin("detr", "nms-free", side)
+    if (getattr(backend, "metadata", None) or {}).get("args", {}).get("nms"):
+        return Origin("yolo", "nms", side)
+    is_free = getattr(backend, "end2end", False) or getattr(_head(backend), "end2end", False)
+    return Origin("yolo", "nms-free" if is_free else "raw", side)
 
 
 def _install(yolo: Any, choose: Choose) -> None:
@@ -58,6 +93,7 @@ def _install(yolo: Any, choose: Choose) -> None:
 
 def _detach(yolo: Any) -> None:
     yolo.predictor = None
+    vars(yolo).pop("predict", None)
     _remove_from(yolo.callbacks)
 
 
@@ -74,7 +110,7 @@ class _OnStart:
 
     def __call__(self, runner: Any) -> None:
         if self.event == "on_predict_start":
-            _restore_head(runner.model)
+            _free_head(runner.model)
             if "postprocess" not in vars(runner):
                 _InPredictor(runner, self.choose)
         elif self.event == "on_val_start":
@@ -86,10 +122,27 @@ class _OnStart:
             warn("Training changes the detector, so its boxwise model is detached. Fit a new one afterwards.")
 
 
-def _restore_head(backend: Any) -> None:
-    """Undo the user's `max_det` and `agnostic_nms` in an NMS-free head, where they would change the raw boxes."""
-    if getattr(backend, "end2end", False) and getattr(backend, "format", None) == "pt":
-        backend.model.set_head_attr(**_HEAD_SETTINGS)
+def _head(backend: Any) -> Any:
+    """Return the last layer of a PyTorch model, or None for an export."""
+    layers = getattr(getattr(backend, "model", None), "model", None)
+    return layers[-1] if hasattr(layers, "__getitem__") else None
+
+
+def _free_head(backend: Any) -> None:
+    """Undo the user's `max_det` and `agnostic_nms` in an NMS-free head, and leave room there for a crowd."""
+    if getattr(head := _head(backend), "end2end", False):
+        head.max_det, head.agnostic_nms = MAX_RAW_BOXES, False
+
+
+class _Unlimited:
+    """Stands in for `predict`, whose own `max_det` of 300 would cut a crowd."""
+
+    def __init__(self, yolo: Any) -> None:
+        self.yolo = yolo
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        limit = {"max_det": self.yolo.overrides.get("max_det", MAX_CROWD_BOXES)}
+        return type(self.yolo).predict(self.yolo, *arguments, **limit | options)
 
 
 class _Hook:
@@ -97,7 +150,7 @@ class _Hook:
 
     def __init__(self, runner: Any, choose: Choose) -> None:
         self.runner, self.choose = runner, choose
-        self.is_rt_detr = any(kind.__name__.startswith("RTDETR") for kind in type(runner).__mro__)
+        self.is_rt_detr = _is_rt_detr(runner)
         self.original = runner.postprocess
         self.rows: list[np.ndarray] = []
 
@@ -124,38 +177,48 @@ class _Hook:
         """Return the chosen boxes' anchors, and their rows: box, score, class, then any mask or keypoint columns."""
         if self.is_rt_detr:
             if table.shape[1] != 6 or np.any(table[:, 5] % 1 > 0):
-                raise BoxwiseError("This Ultralytics gives RT-DETR's boxes in an unknown form. Upgrade it.")
-            frame, raw, trailing = Frame(frame.size), heads.centred_end_to_end(table), table[:, 6:]
+                raise BoxwiseError(
+                    f"Ultralytics {version('ultralytics')} gives RT-DETR's boxes in an older form. "
+                    "Upgrade it to 8.4.190 or later, or export the model to ONNX."
+                )
+            frame, raw = Frame(frame.size), choose_raw(proposals := heads.labelled(table, centred=True))
         elif end_to_end or table.shape[1] == 6:
-            raw, trailing = heads.end_to_end(table), table[:, 6:]
+            raw = choose_raw(proposals := heads.labelled(table), _HEAD_ROWS)
         else:
-            raw, trailing = heads.yolov8(table, classes), table[4 + classes :].T
+            raw = choose_raw(proposals := heads.class_scores(table.T, classes))
         raw, options = frame.to_image(raw), self.runner.args
-        # Ultralytics picks `classes` afterwards, and only then counts to `max_det`.
-        max_boxes = options.max_det if options.classes is None else max(len(raw.scores), 1)
-        kept = self.choose(raw, options.conf, max_boxes)
+        # `max_det` counts among the chosen `classes`. Versions differ on that, so both are applied here.
+        kept = self.choose(raw, options.conf, options.max_det if options.classes is None else MAX_CROWD_BOXES)
+        wanted = (kept.scores > options.conf) & (options.classes is None or np.isin(kept.classes, options.classes))
+        kept = kept.take(np.flatnonzero(wanted)[: options.max_det])
         boxes = frame.to_network(kept.boxes)
         boxes = from_corners(boxes, "cxcywh" if self.is_rt_detr else "xyxy")
-        columns = [boxes, kept.scores, kept.classes, trailing[kept.rows]]
+        assert proposals.extras is not None
+        columns = [boxes, kept.scores, kept.classes, proposals.extras[kept.rows]]
         return kept.rows, np.column_stack(columns)
 
 
 class _InPredictor(_Hook):
     def __init__(self, predictor: Any, choose: Choose) -> None:
         super().__init__(predictor, choose)
-        predictor.postprocess, predictor.get_obj_feats = self.postprocess, self.features
+        predictor.postprocess = self.postprocess
 
     def postprocess(self, outputs: Any, inputs: Any, originals: Any, **more: Any) -> Any:
         canvas = (inputs.shape[3], inputs.shape[2])
         sizes = [image.shape[1::-1] for image in originals] if isinstance(originals, list) else [canvas] * len(inputs)
         frames = [Frame.letterboxed(size, canvas) for size in sizes]
-        backend = self.runner.model
-        return self.run(outputs, frames, backend, len(backend.names), inputs, originals, **more)
-
-    def features(self, feature_maps: Any, kept: Any) -> Any:
-        """Give a tracker each box's appearance, which it looks up by anchor."""
-        anchors = [places.new_tensor(rows)[places] for rows, places in zip(self.rows, kept, strict=True)]
-        return type(self.runner).get_obj_feats(feature_maps, anchors)
+        predictor = self.runner
+        # Some versions cannot give a tracker the appearance of boxes that come in an NMS-free head's form.
+        feature_maps, predictor._feats = getattr(predictor, "_feats", None), None
+        try:
+            results = self.run(outputs, frames, predictor.model, len(predictor.model.names), inputs, originals, **more)
+        finally:
+            predictor._feats = feature_maps
+        if feature_maps is not None:
+            anchors = [inputs.new_empty(0).long().new_tensor(rows) for rows in self.rows]
+            for result, features in zip(results, predictor.get_obj_feats(feature_maps, anchors), strict=True):
+                result.feats = features
+        return results
 
 
 class _InValidator(_Hook):
@@ -167,7 +230,7 @@ class _InValidator(_Hook):
 
     def init_metrics(self, backend: Any) -> None:
         type(self.runner).init_metrics(self.runner, backend)
-        _restore_head(backend)
+        _free_head(backend)
 
     def preprocess(self, batch: dict[str, Any]) -> Any:
         self.frames = [

@@ -1,4 +1,4 @@
-"""`boxwise detect`: an ONNX detector's boxes from before NMS."""
+"""`boxwise detect`: a detector's boxes from before NMS."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +11,10 @@ from boxwise.cli.text import printable
 
 
 def command(
-    detector: Annotated[Path, typer.Argument(metavar="DETECTOR", help="A YOLO or DETR, exported to ONNX.")],
+    detector: Annotated[
+        Path,
+        typer.Argument(metavar="DETECTOR", help="An ONNX export, Ultralytics' .pt, or a Hugging Face folder or name."),
+    ],
     images: Annotated[Path, typer.Argument(metavar="IMAGES", help="A folder of images, one image, or a data.yaml.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write; the name sets the format.")],
     model: Annotated[Path | None, typer.Option(help="Pass the boxes through this boxwise model.")] = None,
@@ -29,11 +32,14 @@ def command(
     layout: Annotated[
         str | None, typer.Option(metavar="NAME", help="The output layout, where the export leaves it in doubt.")
     ] = None,
+    pixels: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An export's input: rgb-1, bgr-1, rgb-255, bgr-255 or imagenet.")
+    ] = None,
 ) -> None:
-    """Run an ONNX detector on images, and save its boxes from before NMS."""
+    """Run a detector on images, and save its boxes from before NMS."""
     from boxwise import formats
     from boxwise._support.files import refuse_overwrite
-    from boxwise.adapters.onnx import detect
+    from boxwise.adapters.detecting import detect
     from boxwise.formats.preparing import class_list
 
     refuse_overwrite(output, detector, images, model, class_names)
@@ -51,6 +57,7 @@ def command(
         names=None if classes is None else dict(zip(classes.ids or (), classes.names or (), strict=True)),
         size=None if input_size is None else parse_size(input_size, "--input-size", may_be_square=True),
         layout=layout,
+        pixels=pixels,
     )
     formats.write_detections(found, output)
     kind = "boxes" if model else "raw boxes"

@@ -52,6 +52,7 @@ def command(
     """Learn a detector's post-processing from labelled images that the detector was not trained on."""
     import boxwise
     from boxwise._support.files import check_model_path
+    from boxwise.adapters.opening import is_detector
     from boxwise.stream import read_for_fit
 
     detections = one_or_several(files)
@@ -62,13 +63,14 @@ def command(
         raise BoxwiseError(f"--{next(iter(settings))} belongs to the max-margin model. Add --method max-margin.")
     model = boxwise.Layout(seed=seed) if method is Method.learned else boxwise.MaxMarginLayout(seed=seed, **settings)
     _set_rules(model, exclusive or [], nested or [], at_most or [])
-    if isinstance(detections, Path) and detections.suffix.lower() == ".onnx":
-        from boxwise.adapters.onnx import detect
+    if isinstance(detections, Path) and is_detector(detections):
+        from boxwise.adapters.detecting import detect
 
         # A YOLO set means its val split already. A whole VOC set would include the detector's training images.
         if not reading.split and (truth / "ImageSets" / "Main" / "val.txt").is_file():
             reading = replace(reading, split="val")
-        found, labelled = reading.pair(detect(detections, reading.images or truth, split=reading.split), truth)
+        raw = detect(detections, reading.images or truth, split=reading.split, labels=truth)
+        found, labelled = reading.pair(raw, truth)
     else:
         found, labelled = read_for_fit(detections, truth, reading=reading.keywords(), seed=seed)
     model.fit(found, labelled).save(output)

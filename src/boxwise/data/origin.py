@@ -11,16 +11,18 @@ class Origin:
         kind: the family, such as "yolo" or "detr".
         head: "raw" for boxes before NMS, "nms" for boxes past it, or "nms-free".
         input_size: the longer side of the network's input, in pixels.
+        pixels: how the input's values were scaled, where that was not as usual for the export's layout.
     """
 
     kind: str | None = None
     head: str | None = None
     input_size: int | None = None
+    pixels: str | None = None
 
     def differences(self, fitted: "Origin") -> list[str]:
         """Say how this detector differs from the one that a model was fitted on."""
         return [
             f"its {name.replace('_', ' ')} is {ours}, and the fitted one's was {theirs}"
             for name, ours in vars(self).items()
-            if None not in (ours, theirs := getattr(fitted, name)) and ours != theirs
+            if name != "pixels" and None not in (ours, theirs := getattr(fitted, name)) and ours != theirs
         ]

@@ -10,7 +10,7 @@ import numpy as np
 
 import boxwise
 from boxwise._support.progress import remark
-from boxwise.adapters.onnx.pixels import YoloInput
+from boxwise.adapters.onnx.pixels import Preparation
 from boxwise.data.scales import Squash
 from boxwise.demo.scenes import Scenes, draw_scenes
 from boxwise.formats.images import open_image
@@ -28,7 +28,7 @@ def warm_up() -> None:
         found = replace(found, scores=Squash.fit(found, scenes.truth)(found.scores))
         _warm_layouts(found, scenes, folder)
         remark("Detectors")
-        YoloInput((64, 64))(open_image(next((folder / "images").iterdir())))
+        Preparation((64, 64))(open_image(next((folder / "images").iterdir())))
         if find_spec("cv2"):
             remark("The joint detector")
             joint = boxwise.JointDetector(words=32, side=128).fit(folder / "images", scenes.truth, cache=False)

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from boxwise.data.detections import BoxSet, Catalog
+from boxwise.data.detections import BoxSet, Catalog, Detections
+from boxwise.data.origin import Origin
 from boxwise.formats.frames import from_frame, to_frame
 from boxwise.formats.images import files_under
 from boxwise.formats.reading import LARGEST_ID, Hints
@@ -20,11 +21,12 @@ _KEY = "boxwise"
 
 
 class Lists(msgspec.Struct):
-    """What rows cannot hold: every class and image in order, also those without boxes. Kept in the footer."""
+    """What rows cannot hold: every class and image in order, and the detector. Kept in the footer."""
 
     classes: Catalog
     images: Catalog | None = None
     sizes: list[tuple[float, float]] = []
+    origin: Origin | None = None
 
 
 def parts_of(path: Path) -> list[Path]:
@@ -36,6 +38,7 @@ def footer(boxes: BoxSet, with_images: bool = True) -> dict[str, str]:
     """Return the metadata that keeps the lists of classes and images."""
     classes, images = (Catalog(catalog.ids, catalog.names) for catalog in (boxes.classes, boxes.images))
     lists = Lists(classes, images, boxes.sizes.tolist()) if with_images else Lists(classes)
+    lists.origin = getattr(boxes, "origin", None)
     return {_KEY: msgspec.json.encode(lists).decode()}
 
 
@@ -59,6 +62,8 @@ def with_lists(boxes: BoxSet, lists: Sequence[Lists]) -> BoxSet:
     """Restore the classes and images that the parts' footers list. Lists that the rows contradict are ignored."""
     if not lists:
         return boxes
+    if isinstance(boxes, Detections) and (origin := lists[0].origin) and all(p.origin == origin for p in lists):
+        boxes = replace(boxes, origin=origin)
     classes, _ = _joined([part.classes for part in lists])
     if (where := _places(boxes.classes, classes)) is not None:
         boxes = replace(boxes, classes=classes, labels=where.take(boxes.labels))

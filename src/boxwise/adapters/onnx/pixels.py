@@ -1,6 +1,8 @@
 """From an image to a network's input, as each family's own code does it."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -12,34 +14,87 @@ _PADDING_GREY = 114
 
 
 @dataclass(frozen=True)
-class YoloInput:
-    """Ultralytics' preparation: bilinear scaling without smoothing, grey borders, values from 0 to 1.
+class Colours:
+    """What a network is given for an 8-bit value: `(value * rescale - mean) / std`, by channel."""
+
+    rescale: float = 1 / 255
+    mean: tuple[float, ...] = (0, 0, 0)
+    std: tuple[float, ...] = (1, 1, 1)
+    order: Literal["RGB", "BGR", "L"] = "RGB"
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """(channels, 256) the input for each value."""
+        mean, std = (np.array(values)[: len(self.order), None] for values in (self.mean, self.std))
+        return ((np.arange(256) * self.rescale - mean) / std).astype(np.float32)
+
+
+COLOURS = {
+    "rgb-1": Colours(),
+    "bgr-1": Colours(order="BGR"),
+    "rgb-255": Colours(rescale=1),
+    "bgr-255": Colours(rescale=1, order="BGR"),
+    "imagenet": Colours(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
+}
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How an image becomes an input. The defaults are Ultralytics'.
 
     Attributes:
-        stride: for a network that takes any size, pad only up to a multiple of this. 0 fills the canvas.
-        stretch: fill the canvas with the image, out of proportion.
+        canvas: the input's size. For "proportional", the most that its shorter and its longer side may be.
+        placing: scaled in proportion and padded, "centred" or in the top left "corner"; "stretched" to the canvas;
+            or "proportional", with no padding.
+        multiple: for a network that takes any size, the input's sides need only be multiples of this.
+        smoothed: scale as Pillow does, and not as OpenCV does.
     """
 
     canvas: Size
-    stride: int = 0
-    stretch: bool = False
-    grey: bool = False
+    placing: Literal["centred", "corner", "stretched", "proportional"] = "centred"
+    colours: Colours = COLOURS["rgb-1"]
+    multiple: int = 0
+    smoothed: bool = False
+
+    @property
+    def padding(self) -> np.ndarray:
+        """(channels,) the border's value, as the network sees it."""
+        return self.colours.levels[:, _PADDING_GREY]
+
+    def frame(self, size: Size) -> tuple[Frame, Size]:
+        """Return where an image of this size lies in the input, and the input's size."""
+        if self.placing == "stretched":
+            return Frame(size, self.canvas), self.canvas
+        if self.placing == "proportional":
+            scale, step = min(self.canvas[0] / min(size), self.canvas[1] / max(size)), self.multiple or 1
+            # The small addition keeps 799.9999 at 800.
+            width, height = (max(int(side * scale + 1e-6) // step, 1) * step for side in size)
+            return Frame(size, (width, height)), (width, height)
+        width, height = Frame.letterboxed(size, self.canvas).extent
+        spare_x, spare_y = self.canvas[0] - width, self.canvas[1] - height
+        if self.multiple:
+            spare_x, spare_y = spare_x % self.multiple, spare_y % self.multiple
+        corner = (spare_x // 2, spare_y // 2) if self.placing == "centred" else (0, 0)
+        return Frame(size, (width, height), corner), (width + spare_x, height + spare_y)
 
     def __call__(self, image: np.ndarray) -> tuple[np.ndarray, Frame]:
-        """Return the (channels, height, width) input, and where the image lies in it."""
-        size = size_of(image)
-        width, height = self.canvas if self.stretch else Frame.letterboxed(size, self.canvas).extent
-        spare_x, spare_y = self.canvas[0] - width, self.canvas[1] - height
-        if self.stride:
-            spare_x, spare_y = spare_x % self.stride, spare_y % self.stride
-        source = np.array(Image.fromarray(image).convert("L"))[..., None] if self.grey else image
-        pixels = np.full((source.shape[2], height + spare_y, width + spare_x), _PADDING_GREY / 255, np.float32)
-        _paint(source, pixels, spare_x // 2, spare_y // 2, width, height)
-        return pixels, Frame(size, (width, height), (spare_x // 2, spare_y // 2))
+        """Return the (channels, height, width) input for an RGB image, and where the image lies in it."""
+        frame, (width, height) = self.frame(size_of(image))
+        if self.colours.order == "L":
+            image = np.asarray(Image.fromarray(image).convert("L"))
+        if self.smoothed:
+            image = np.asarray(Image.fromarray(image).resize(frame.extent, Image.Resampling.BILINEAR))
+        source = np.atleast_3d(image[..., ::-1] if self.colours.order == "BGR" else image)
+        pixels = np.empty((source.shape[2], height, width), np.float32)
+        pixels[:] = self.padding[:, None, None]
+        _paint(np.require(source, requirements=("C", "W")), self.colours.levels, pixels, *frame.corner, *frame.extent)
+        return pixels, frame
 
 
 @kernel
-def _paint(source: np.ndarray, pixels: np.ndarray, left: int, top: int, width: int, height: int) -> None:
+def _paint(
+    source: np.ndarray, levels: np.ndarray, pixels: np.ndarray, left: int, top: int, width: int, height: int
+) -> None:
     """Scale an 8-bit (rows, columns, channels) image into a rectangle of `pixels`.
 
     Pillow smooths as it shrinks. YOLO models are trained on OpenCV's unsmoothed pixels, which these match.
@@ -54,44 +109,9 @@ def _paint(source: np.ndarray, pixels: np.ndarray, left: int, top: int, width: i
         place = max((y + 0.5) * rows / height - 0.5, 0.0)
         upper, lower, down = source[int(place)], source[min(int(place) + 1, rows - 1)], np.float32(place - int(place))
         for channel in range(channels):
-            line = pixels[channel, top + y, left:]
+            line, level = pixels[channel, top + y, left:], levels[channel]
             for x in range(width):
                 a, b = np.float32(upper[lefts[x], channel]), np.float32(upper[rights[x], channel])
                 c, d = np.float32(lower[lefts[x], channel]), np.float32(lower[rights[x], channel])
                 above, below = a + (b - a) * shares[x], c + (d - c) * shares[x]
-                line[x] = np.floor(above + (below - above) * down + np.float32(0.5)) / np.float32(255)
-
-
-@dataclass(frozen=True)
-class DetrInput:
-    """The DETR family's preparation: smoothed scaling, then `(value * rescale - mean) / std`.
-
-    Attributes:
-        canvas: the size to stretch to.
-        edges: in its place, the most that the shorter and the longer side may be, scaled in proportion.
-        multiple: round the sides scaled in proportion down to a multiple of this.
-    """
-
-    canvas: Size | None
-    edges: tuple[int, int] = (800, 1333)
-    rescale: float = 1 / 255
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
-    multiple: int = 1
-
-    def __call__(self, image: np.ndarray) -> tuple[np.ndarray, Frame]:
-        """Return the (channels, height, width) input, and where the image lies in it."""
-        size = size_of(image)
-        extent = self.canvas or self._in_proportion(size)
-        scaled = np.asarray(Image.fromarray(image).resize(extent, Image.Resampling.BILINEAR))
-        pixels = scaled.transpose(2, 0, 1).astype(np.float32, order="C")
-        for plane, mean, std in zip(pixels, self.mean, self.std, strict=True):
-            plane *= self.rescale / std
-            plane -= mean / std
-        return pixels, Frame(size, extent)
-
-    def _in_proportion(self, size: Size) -> Size:
-        scale = min(self.edges[0] / min(size), self.edges[1] / max(size))
-        # The small addition keeps 799.9999 at 800.
-        width, height = (max(int(side * scale + 1e-6) // self.multiple, 1) * self.multiple for side in size)
-        return width, height
+                line[x] = level[np.uint32(above + (below - above) * down + np.float32(0.5))]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, import_extra
+from boxwise._support.spelling import either
 from boxwise.adapters.raw import Size
 
 Outputs = dict[str, np.ndarray]
@@ -16,8 +17,10 @@ _TYPES = {
     "tensor(double)": np.float64,
     "tensor(int64)": np.int64,
     "tensor(int32)": np.int32,
+    "tensor(uint8)": np.uint8,
     "tensor(bool)": np.bool_,
 }
+_NO_PIXELS = ("tensor(int64)", "tensor(int32)", "tensor(bool)")
 _MASK = "pixel_mask"
 _SIZES = "orig_target_sizes"
 
@@ -28,6 +31,7 @@ class Session:
     Attributes:
         batch: how many images one run takes.
         size: the input's width and height, or None where the graph leaves them free.
+        takes_bytes: the input is 8-bit, so the graph scales the values itself.
     """
 
     def __init__(self, path: Path, threads: int) -> None:
@@ -40,12 +44,12 @@ class Session:
         if len(images) != 1 or not _takes_images(images[0]) or any(p.type not in _TYPES for p in self._inputs.values()):
             listed = ", ".join(f"{name} {port.type} {port.shape}" for name, port in self._inputs.items())
             raise BoxwiseError(
-                f"{path} has the inputs {listed}. Export it with one floating-point image input, "
-                "shaped batch × 3 × height × width."
+                f"{path} has the inputs {listed}. Export it with one image input, shaped batch × 3 × height × width."
             )
         self._image = images[0]
         batch, channels, height, width = map(_fixed, self._image.shape)
         self.batch, self.channels = batch or 1, channels or 3
+        self.takes_bytes = self._image.type == "tensor(uint8)"
         self.size: Size | None = (width, height) if width and height else None
 
     def run(self, images: list[np.ndarray]) -> list[Outputs]:
@@ -68,7 +72,7 @@ class Session:
             # ONNX Runtime's exceptions share no base class.
             raise BoxwiseError(
                 f"{self.path} failed on an input of {width} × {height} ({error}). "
-                "Run boxwise detect with --input-size, giving the size that it was exported for."
+                f"Give the size that it was exported for, with {either('size=', '--input-size')}."
             ) from error
         if not all(isinstance(result, np.ndarray) and result.shape[:1] == (self.batch,) for result in results):
             raise BoxwiseError(
@@ -88,16 +92,14 @@ def _fixed(side: object) -> int | None:
 
 
 def _takes_images(port: Any) -> bool:
-    return len(port.shape) == 4 and _fixed(port.shape[1]) in (None, 1, 3) and "int" not in port.type
+    return len(port.shape) == 4 and _fixed(port.shape[1]) in (None, 1, 3) and port.type not in _NO_PIXELS
 
 
 def _open_session(path: Path, threads: int) -> Any:
     if not path.is_file():
         raise BoxwiseError(f"The detector {path} is not a file. Give the path of an ONNX export.")
     if path.suffix.lower() in (".pt", ".pth"):
-        raise BoxwiseError(
-            f"{path} is a PyTorch file. Export it to ONNX first (for Ultralytics: yolo export model=FILE format=onnx)."
-        )
+        raise BoxwiseError(f"{path} is a PyTorch file. Export it to ONNX first, or open it with open_detector.")
     runtime = import_extra("onnxruntime", "detect")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()

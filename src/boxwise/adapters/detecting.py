@@ -1,0 +1,73 @@
+"""From a detector's path and a set of images to their boxes."""
+
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from boxwise import formats
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
+from boxwise._support.spelling import setting
+from boxwise._support.threads import thread_count
+from boxwise.adapters.choosing import Chooser, box_model
+from boxwise.adapters.classes import ClassNames
+from boxwise.adapters.collecting import Images, collect, image_files, images_at_once
+from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.opening import open_detector
+from boxwise.adapters.raw import Size
+from boxwise.data.detections import Detections
+
+
+def detect(
+    detector: AnyPath,
+    images: Images,
+    *,
+    model: Any = None,
+    split: str | None = None,
+    names: ClassNames | None = None,
+    size: Size | int | None = None,
+    layout: str | None = None,
+    pixels: str | None = None,
+    labels: AnyPath | None = None,
+    **keeping: Any,
+) -> Detections:
+    """Return a detector's raw boxes for a folder of images, a list of files, or a `data.yaml`'s split.
+
+    The detector is an ONNX export, Ultralytics' weights, or a Hugging Face folder or name. With a boxwise `model`,
+    or its path, return what that keeps of the boxes. Further keywords, such as `min_score` and `operating_point`,
+    go to the model.
+
+    Where an export does not say how its pixels are scaled, they are scaled as when the model was fitted. Without
+    a model, the usual scaling is checked against `labels`, or against the labels of the data set that is given.
+    """
+    if model is None and any(keeping.values()):
+        given = next(name for name, value in keeping.items() if value)
+        raise BoxwiseError(
+            f"{setting(given)} applies to a model's output, and raw boxes are never cut. Add {setting('model')}."
+        )
+    model = None if model is None else box_model(model)
+    paths = image_files(images, split)[1]
+    # ONNX Runtime counts the calling thread as one of its own.
+    threads = thread_count() - images_at_once(len(paths)) + 1
+    like = getattr(model, "origin", None)
+    finder = open_detector(detector, names=names, size=size, layout=layout, pixels=pixels, threads=threads, like=like)
+    if model is None:
+        check_pixels(finder, paths, labels or images, split)
+    choose = None if model is None else Chooser(model, finder.classes, **keeping)
+    return replace(collect(finder, images, split, choose), source=f"the boxes of {detector}")
+
+
+def check_pixels(finder: BoxFinder, paths: list[Path], labels: Any, split: str | None) -> None:
+    """Where the scaling of a detector's pixels is a guess and `labels` can be read as truth, settle it by them."""
+    from boxwise.adapters.onnx.detector import Detector
+    from boxwise.adapters.onnx.scaling import settle_scaling
+
+    if isinstance(finder, Detector) and finder.colours_guessed and isinstance(labels, str | Path):
+        truth = None
+        # Images need not have labels. Whoever needs them reads them too, and reports their faults.
+        with suppress(BoxwiseError), warnings.catch_warnings(action="ignore"):
+            truth = formats.read_truth(labels, split=split)
+        if truth is not None:
+            settle_scaling(finder, paths, truth)

@@ -1,0 +1,118 @@
+"""Opening a detector of any kind, from its path or name."""
+
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.files import AnyPath
+from boxwise._support.spelling import setting
+from boxwise.adapters.classes import ClassNames
+from boxwise.adapters.finder import BoxFinder, checked_size
+from boxwise.adapters.raw import Size
+from boxwise.data.origin import Origin
+
+_PYTORCH_SUFFIXES = (".pt", ".pth")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# What boxes and exports are saved as. A name on the Hub may end in anything else, such as -v1.5.
+_FILE_SUFFIX = re.compile(r"\.[A-Za-z]+$")
+
+
+def is_detector(source: AnyPath) -> bool:
+    """Say whether this is a detector, and not a file or folder of boxes."""
+    path = Path(source)
+    return path.suffix.lower() in (".onnx", *_PYTORCH_SUFFIXES) or _is_for_transformers(path)
+
+
+def _is_for_transformers(path: Path) -> bool:
+    if path.exists():
+        return (path / "config.json").is_file() and (path / "preprocessor_config.json").is_file()
+    # A mistyped name in a folder that is there is no reason to go online.
+    name = path.as_posix()
+    return bool(_HUB_NAME.fullmatch(name)) and not _FILE_SUFFIX.search(name) and not path.parent.exists()
+
+
+def open_detector(
+    source: AnyPath,
+    *,
+    names: ClassNames | None = None,
+    size: Size | int | None = None,
+    layout: str | None = None,
+    pixels: str | None = None,
+    threads: int | None = None,
+    like: Origin | None = None,
+) -> BoxFinder:
+    """Open an ONNX export, Ultralytics' weights, or a Hugging Face detector's folder or name.
+
+    The keywords are those of `boxwise.adapters.onnx.Detector`. `like` is the detector that a model was fitted on:
+    where this one does not say how its pixels are scaled, they are scaled as they were then.
+    """
+    from boxwise.adapters.onnx.detector import Detector
+
+    path = Path(source)
+    if path.suffix.lower() in _PYTORCH_SUFFIXES or _is_for_transformers(path):
+        for keyword, given in (("layout", layout), ("pixels", pixels)):
+            if given is not None:
+                raise BoxwiseError(f"{setting(keyword)} is for ONNX exports, and {source} is not one. Leave it out.")
+        opener = _open_ultralytics if path.suffix.lower() in _PYTORCH_SUFFIXES else _open_transformers
+        finder = opener(path, checked_size(size, source))
+        if names is not None:
+            finder.rename(names, source)
+        return finder
+    detector = Detector(path, names=names, size=size, layout=layout, pixels=pixels, threads=threads)
+    if like and like.pixels and detector.colours_guessed and like.kind == detector.origin.kind:
+        detector.scale_pixels(like.pixels)
+    return detector
+
+
+def _open_ultralytics(path: Path, size: Size | None) -> BoxFinder:
+    # Ultralytics would download weights of a name that it knows.
+    if not path.is_file():
+        raise BoxwiseError(f"The detector {path} is not a file. Give the path of its weights.")
+    export = f"Export it to ONNX first, where it was trained (for Ultralytics: yolo export model={path} format=onnx)"
+    if not find_spec("ultralytics"):
+        raise BoxwiseError(f"{path} is a PyTorch file, and Ultralytics is not installed. {export}, or install that.")
+    # Or else it would pip-install whatever module a foreign checkpoint names.
+    os.environ.setdefault("YOLO_AUTOINSTALL", "false")
+    from ultralytics import YOLO
+
+    from boxwise.adapters.ultralytics import YoloFinder
+
+    try:
+        yolo = YOLO(path)
+        yolo.names  # noqa: B018
+    except Exception as error:
+        raise BoxwiseError(f"Ultralytics cannot open {path} ({_first_line(error)}). {export}.") from error
+    return YoloFinder(yolo, **({} if size is None else {"imgsz": size[::-1]}))
+
+
+def _open_transformers(path: Path, size: Size | None) -> BoxFinder:
+    name = str(path) if path.exists() else path.as_posix()
+    what = f"{name} is a Hugging Face model" if path.exists() else f"{name} is no file or folder, and may be on the Hub"
+    if not find_spec("transformers"):
+        raise BoxwiseError(
+            f"{what}, but transformers is not installed. Install that, or export the model to ONNX "
+            f"(optimum-cli export onnx --model {name} FOLDER) and give FOLDER/model.onnx."
+        )
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+    from boxwise.adapters.transformers import DetrFinder
+
+    try:
+        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        detector, loading = AutoModelForObjectDetection.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+    except Exception as error:
+        raise BoxwiseError(
+            f"{what}, but transformers cannot open it as a detector ({_first_line(error)}). Check the name."
+        ) from error
+    # transformers would run on with random weights in their place.
+    if missing := sorted(key for key in loading["missing_keys"] if key.endswith("weight")):
+        raise BoxwiseError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Give a trained detector.")
+    return DetrFinder(detector, processor, size)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
