@@ -3,12 +3,16 @@
 import os
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import numba
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import boxwise
 from boxwise._jit.lanes import WIDTH, exp, load, log, store
 from boxwise.ops.spatial import best_first
 
@@ -33,21 +37,38 @@ def test_scores_sort_as_a_stable_sort_does(scores):
     assert best_first(scores).tolist() == np.argsort(-scores, kind="stable").tolist()
 
 
-def run_small_kernel(cache):
+def run_small_kernel(cache, **variables):
     program = (
         "import boxwise, numpy; boxwise.show_progress(); from boxwise.data.arrays import as_labels;"
-        "print(as_labels(numpy.array([3, 4])))"
+        "print(as_labels(numpy.array([3, 4]))); import sys; print(boxwise.__file__, file=sys.stderr)"
     )
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)} | variables
     return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=True)
 
 
 def test_a_kernel_is_compiled_once_and_says_so(tmp_path):
     assert "Compiling" in run_small_kernel(tmp_path).stderr
     assert "Compiling" not in run_small_kernel(tmp_path).stderr
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:1000] + bytes(2000) + data[3000:]])
+def test_a_damaged_kernel_is_compiled_again(tmp_path, damage):
+    run_small_kernel(tmp_path)
     for file in tmp_path.glob("boxwise/*"):
-        file.write_bytes(file.read_bytes()[:100])
-    assert run_small_kernel(tmp_path).stdout == "[3 4]\n"
+        file.write_bytes(damage(file.read_bytes()))
+    mended = run_small_kernel(tmp_path)
+    assert mended.stdout == "[3 4]\n" and "Compiling" in mended.stderr
+    assert "Compiling" not in run_small_kernel(tmp_path).stderr
+
+
+def test_kernels_compile_and_are_cached_when_imported_from_a_zip(tmp_path):
+    package = Path(boxwise.__file__).parent
+    with zipfile.ZipFile(tmp_path / "library.zip", "w") as file:
+        for source in package.rglob("*.py"):
+            file.write(source, source.relative_to(package.parent))
+    first, second = (run_small_kernel(tmp_path, PYTHONPATH=str(tmp_path / "library.zip")) for _ in range(2))
+    assert first.stdout == second.stdout == "[3 4]\n"
+    assert "library.zip" in second.stderr and "Compiling" not in second.stderr
 
 
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):

@@ -40,7 +40,9 @@ def test_gains_are_those_of_the_obvious_search(scene, reach, proportional):
     weights = rng.normal(-0.02, 0.05, (5, 5, 7)).astype(np.float32) * listed[..., None]
     table = PairTable.of(4, *np.nonzero(listed), weights[listed])
     gains, waiting = (scores * 6 - 5).astype(float), np.ones(len(scores), bool)
-    final = search(boxes, gains.astype(np.float32), labels, table, Search(0.0, proportional, reach, False, False))
+    final = search(
+        boxes, gains.astype(np.float32), labels, table, Search(0.0, proportional, reach, mutual=False, one_label=False)
+    )
     while waiting.any() and gains[best := np.where(waiting, gains, -np.inf).argmax()] > 0:
         waiting[best] = False
         acted_on = waiting & (((~waiting).sum() <= reach) | (ious(boxes[[best]], boxes)[0] > 0))

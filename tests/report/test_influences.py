@@ -1,3 +1,4 @@
+from copy import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -62,9 +63,10 @@ def test_a_learned_model_lowers_duplicates(study):
     assert own.sum() == 3 and np.all(influences.effects[own, OVERLAP] < -2)
 
 
-def test_a_model_that_fell_back_to_nms_shows_just_that(model, fresh, monkeypatch):
-    monkeypatch.setattr(model, "chosen", HandMade("nms", 0.5))
-    influences = Study(model, *fresh).influences
+def test_a_model_that_fell_back_to_nms_shows_just_that(model, fresh):
+    model = copy(model)
+    model.chosen = HandMade("nms", 0.5)
+    influences = Study(model.set_rules(), *fresh).influences
     own = influences.pairs[:, 0] == influences.pairs[:, 1]
     assert not influences.effects[~own].any() and np.all(influences.scores[1, own, OVERLAP] == 0)
 

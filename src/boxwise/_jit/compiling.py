@@ -4,32 +4,76 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
 
-import numba
-from numba.core import event
+from llvmlite import binding as llvm
+from numba.core import compiler, event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import CPUDispatcher, cpu_target
 
+from boxwise._jit.calls import Emit, teach
 from boxwise._jit.kernel_cache import KernelCache
 from boxwise._support.progress import remark
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_njit: Any = partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+_OPTIONS: dict[str, Any] = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Kernel(CPUDispatcher):
+    # What other kernels take it for.
+    _numba_type_: Any = None
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls."""
-    compiled = _njit(function)
-    compiled._cache = KernelCache(function)
+    """Compile a function that Python calls. To other kernels it is a `step`."""
+    compiled = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True})
+    compiled._cache, compiled._numba_type_ = KernelCache(function), teach(function, partial(_compiled, function, {}))
     return cast(Function, compiled)
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that only kernels call, where Numba checks the types. No wrapper halves the compile time."""
-    return _njit(function, no_cpython_wrapper=True)
+    """Compile a function that only kernels call."""
+    teach(function, partial(_compiled, function, {}))
+    return function
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a `step` that makes no arrays into its callers, without reference counting."""
-    return _njit(function, no_cpython_wrapper=True, forceinline=True, _nrt=False)
+    teach(function, partial(_compiled, function, {"forceinline": True, "_nrt": False}))
+    return function
+
+
+def _compiled(function: Callable[..., Any], options: dict[str, Any], *kinds: Any) -> tuple[Any, Emit]:
+    flags = cpu_target.options.parse_as_flags(compiler.Flags(), _OPTIONS | options)
+    flags.no_compile = flags.no_cpython_wrapper = True
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    library = _StepLibrary(contexts[1].codegen(), function.__name__)
+    compiled = compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library)
+
+    def call(context: Any, builder: Any, values: Any) -> Any:
+        context.add_linking_libs([library])
+        return context.call_internal(builder, compiled.fndesc, compiled.signature, values)
+
+    return compiled.signature.return_type, call
+
+
+class _StepLibrary(JITCodeLibrary):
+    """A step's code, which its kernel optimises. Numba would do that, and make machine code, at each level of calls."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        builder = self._codegen._pass_builder()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_refprune_pass()
+        passes.run(module, builder)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 class _FirstCompilation(event.Listener):

@@ -1,7 +1,8 @@
 """Compiled kernels on disk.
 
 Numba's own cache misses a change to a function that a kernel calls in another file, cannot read from a
-folder that it cannot write to, and spends a third of a second setting up a compiler that loading does not need.
+folder that it cannot write to, runs damaged code, and spends a third of a second setting up a compiler that
+loading does not need.
 """
 
 import hashlib
@@ -22,11 +23,11 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
-from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import staged
 
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(rb"^from boxwise\.([\w.]+) import \(?\s*(\w+)", re.MULTILINE)
+_DIGEST_BYTES = 32
+_IMPORT = re.compile(r"^from (boxwise[\w.]+) import \(?\s*(\w+)", re.MULTILINE)
 
 
 def cache_folders() -> list[Path]:
@@ -37,19 +38,21 @@ def cache_folders() -> list[Path]:
 
 
 @cache
-def _source_digest(path: Path) -> bytes:
-    """Digest a module and, if it has compiled code, each module of the package that it imports."""
-    source = path.read_bytes()
+def _source_digest(name: str) -> bytes:
+    """Digest a module and, if it has compiled code or formulas, each module of the package that it imports."""
+    module: Any = sys.modules[name]
+    source = module.__loader__.get_data(module.__file__)
     digest = hashlib.sha256(source)
-    for module, name in _IMPORT.findall(source) if b"from boxwise._jit.compiling import" in source else ():
-        stem = _PACKAGE.joinpath(*module.decode().split("."))
-        homes = stem.with_suffix(".py"), stem / f"{name.decode()}.py", stem / "__init__.py"
-        digest.update(_source_digest(next(home for home in homes if home.is_file())))
+    for imported in _IMPORT.findall(source.decode()) if b"from boxwise._jit" in source else ():
+        digest.update(_source_digest(".".join(imported) if ".".join(imported) in sys.modules else imported[0]))
     return digest.digest()
 
 
 class KernelCache(NullCache):
-    """One file for each kernel, source, signature and machine, so that processes never share an index."""
+    """One file for each kernel, source, signature and machine, so that processes never share an index.
+
+    A file starts with the digest of the rest. Whatever goes wrong here, the kernel is simply compiled.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -58,23 +61,22 @@ class KernelCache(NullCache):
         function = self._function
         checked = os.environ.get("NUMBA_BOUNDSCHECK")
         setting = signature, context.codegen().magic_tuple(), numba.__version__, sys.version, checked
-        digest = hashlib.sha256(_source_digest(Path(function.__code__.co_filename)) + repr(setting).encode())
+        digest = hashlib.sha256(_source_digest(function.__module__) + repr(setting).encode())
         return f"{function.__module__}.{function.__name__}.{digest.hexdigest()[:24]}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        name = self._name(signature, context)
         for folder in cache_folders():
-            with suppress(OSError, EOFError, pickle.UnpicklingError):
-                parts = pickle.loads((folder / name).read_bytes())
-                rtsys.initialize(context)
-                return CompileResult._rebuild(context, *parts)
+            with suppress(Exception):
+                saved = (folder / self._name(signature, context)).read_bytes()
+                if hashlib.sha256(saved[_DIGEST_BYTES:]).digest() == saved[:_DIGEST_BYTES]:
+                    rtsys.initialize(context)
+                    return CompileResult._rebuild(context, *pickle.loads(saved[_DIGEST_BYTES:]))
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        if compiled.library.has_dynamic_globals:
-            return
-        for folder in cache_folders():
-            with suppress(BoxwiseError):
+        for folder in () if compiled.library.has_dynamic_globals else cache_folders():
+            with suppress(Exception):
+                content = dumps(compiled._reduce())
                 with staged(folder / self._name(signature, compiled.target_context)) as draft:
-                    draft.write_bytes(dumps(compiled._reduce()))
+                    draft.write_bytes(hashlib.sha256(content).digest() + content)
                 return

@@ -194,13 +194,6 @@ class LayoutModel(RemembersImages, ABC):
             gains[self._enforcer.blame(rows, boxes, gains, batch.labels, batch.offsets) >= 0] = -np.inf
         return finish(rows, boxes, gains, batch.labels, batch.offsets, self._knots, floors, limit)
 
-    def _keep_one(
-        self, boxes: Any, scores: Any, classes: Any, size: Any, features: Any, floors: np.ndarray, limit: int
-    ) -> tuple[Finished, np.ndarray]:
-        """Check one image as a user passed it, and finish it. Also returns the classes as an array."""
-        batch, given = one_image(self._class_map, self._score_range, boxes, scores, classes, size, features)
-        return self._keep(batch, floors, limit), given
-
     def _one_of_sources(
         self, boxes: Any, scores: Any, classes: Any, size: Any, features: Any, sources: Any, windows: Any
     ) -> tuple[Batch, np.ndarray]:
@@ -241,10 +234,9 @@ class LayoutModel(RemembersImages, ABC):
         floors, limit = self._floors(min_score, operating_point, per_class), self._limit(max_boxes)
         if self._merges or sources is not None or windows is not None:
             batch, given = self._one_of_sources(boxes, scores, classes, size, features, sources, windows)
-            finished = self._keep(batch, floors, limit)
         else:
-            finished, given = self._keep_one(boxes, scores, classes, size, features, floors, limit)
-        rows, boxes, scores, best_cut = finished
+            batch, given = one_image(self._class_map, self._score_range, boxes, scores, classes, size, features)
+        rows, boxes, scores, best_cut = self._keep(batch, floors, limit)
         if best_cut > 0.5 and max_boxes is None:
             self._warn_of_cut()
         return Kept(boxes, scores, given.take(rows), rows)

@@ -1,13 +1,14 @@
 """How one box stands to another, and the table that weighs this for each pair of classes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from boxwise._jit.compiling import inlined
-from boxwise._jit.lanes import Lanes, where
+from boxwise._jit.values import Number, formula
 from boxwise._support.archive import Archive
-from boxwise.ops.geometry import Box
+from boxwise.ops.geometry import Box, clipped, inside, iou
 
 # The seven relations of Desai, Ramanan and Fowlkes. The four places are also near.
 RELATIONS = ("far", "near", "above", "on top", "below", "next to", "overlap")
@@ -23,20 +24,19 @@ ROW = 2 * HALF
 INSIDE_SHARE = 0.8
 
 
-@inlined
-def place(frame: Box, box: Box) -> Lanes:
+@formula
+def place(frame: Box, box: Box) -> Number:
     """Return where the centre of `box` lies on a 3 × 3 grid of cells, whose middle cell is `frame`.
 
-    Outside the grid is FAR, and a corner cell is just NEAR. An edge belongs to the inner cell. One
-    or both boxes are lanes.
+    Outside the grid is FAR, and a corner cell is just NEAR. An edge belongs to the inner cell.
     """
     width, height = abs(frame[2] - frame[0]), abs(frame[3] - frame[1])
     # Twice the offset between the centres.
     across, down = abs(box[0] + box[2] - (frame[0] + frame[2])), box[1] + box[3] - (frame[1] + frame[3])
     in_row = abs(down) <= height
-    in_column = where(in_row, ON_TOP, where(down < 0.0, ABOVE, BELOW))
-    cell = where(across <= width, in_column, where(in_row, NEXT_TO, NEAR))
-    return where((across <= width * np.float32(3)) & (abs(down) <= height * np.float32(3)), cell, FAR)
+    in_column = np.where(in_row, ON_TOP, np.where(down < 0.0, ABOVE, BELOW))
+    cell = np.where(across <= width, in_column, np.where(in_row, NEXT_TO, NEAR))
+    return np.where((across <= width * 3) & (abs(down) <= height * 3), cell, FAR)
 
 
 @inlined
@@ -46,46 +46,47 @@ def relation_bits(where_it_lies: float, overlap: float) -> int:
     return 1 << cell | (cell != FAR) << NEAR | (overlap > OVERLAP_IOU) << OVERLAP
 
 
-SAME_CLASS_TERMS = (
-    "IoU squared",
-    "IoU 0.2 to 0.45",
-    "IoU 0.45 to 0.6",
-    "IoU 0.6 to 0.8",
-    "lies inside",
-    "holds",
-    "near",
-    "anywhere",
-)
-OTHER_CLASS_TERMS = ("IoU 0.4 to 0.9", "lies inside", "near", "anywhere")
-SHARED_TERMS = len(SAME_CLASS_TERMS) + len(OTHER_CLASS_TERMS)
+class Meeting(NamedTuple):
+    """A chosen box, and a box that it acts on.
 
-
-@inlined
-def _ramp(overlap: Lanes, low: float, high: float) -> Lanes:
-    return min(max((overlap - low) * (1 / (high - low)), 0.0), 1.0)
-
-
-@inlined
-def shared_terms(overlap: Lanes, within: Lanes, holding: Lanes, near: Lanes, same: Lanes, other: Lanes) -> Lanes:
-    """Return the finer relations that all classes share, in the order of the names above.
-
-    `within` is the share of each box inside the chosen one and `holding` the reverse. `same` and
-    `other` are the chosen box's strength on boxes of its own class, and of other classes.
+    `within` is the share of the box that lies in the chosen one, and `holding` the reverse. `own` is the
+    strength of the chosen box if they are of one class, and `other` if they are not.
     """
-    return (
-        same * overlap * overlap,
-        same * _ramp(overlap, 0.2, 0.45),
-        same * _ramp(overlap, 0.45, 0.6),
-        same * _ramp(overlap, 0.6, 0.8),
-        same * _ramp(within, 0.5, 1.0),
-        same * _ramp(holding, 0.5, 1.0),
-        where(near, same, 0.0),
-        same * 0.25,
-        other * _ramp(overlap, 0.4, 0.9),
-        other * _ramp(within, 0.5, 1.0),
-        where(near, other * 0.5, 0.0),
-        other * 0.25,
-    )
+
+    iou: Number
+    within: Number
+    holding: Number
+    cell: Number
+    own: Number
+    other: Number
+
+
+@formula
+def meet(chosen: Box, box: Box, same_class: Number, strength: Number) -> Meeting:
+    own = np.where(same_class, strength, 0.0)
+    return Meeting(iou(chosen, box), inside(box, chosen), inside(chosen, box), place(chosen, box), own, strength - own)
+
+
+def _ramp(value: Number, low: float, high: float) -> Number:
+    return clipped((value - low) * (1 / (high - low)), 0.0, 1.0)
+
+
+# The finer relations that all classes share. Terms that apply to many boxes are scaled down, so that one prior
+# suits all their weights.
+PAIR_TERMS: dict[str, Callable[[Meeting], Number]] = {
+    "own class: IoU squared": lambda pair: pair.own * pair.iou * pair.iou,
+    "own class: IoU 0.2 to 0.45": lambda pair: pair.own * _ramp(pair.iou, 0.2, 0.45),
+    "own class: IoU 0.45 to 0.6": lambda pair: pair.own * _ramp(pair.iou, 0.45, 0.6),
+    "own class: IoU 0.6 to 0.8": lambda pair: pair.own * _ramp(pair.iou, 0.6, 0.8),
+    "own class: lies inside": lambda pair: pair.own * _ramp(pair.within, 0.5, 1.0),
+    "own class: holds": lambda pair: pair.own * _ramp(pair.holding, 0.5, 1.0),
+    "own class: near": lambda pair: np.where(pair.cell != FAR, pair.own, 0.0),
+    "own class: anywhere": lambda pair: pair.own * 0.25,
+    "other class: IoU 0.4 to 0.9": lambda pair: pair.other * _ramp(pair.iou, 0.4, 0.9),
+    "other class: lies inside": lambda pair: pair.other * _ramp(pair.within, 0.5, 1.0),
+    "other class: near": lambda pair: np.where(pair.cell != FAR, pair.other * 0.5, 0.0),
+    "other class: anywhere": lambda pair: pair.other * 0.25,
+}
 
 
 class PairTable(NamedTuple):

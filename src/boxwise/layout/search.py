@@ -5,25 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise._jit.compiling import inlined, step
-from boxwise._jit.lanes import WIDTH, Lanes, bits, gather, lane, load, lowest_bit, multiply_add, splat, store, where
+from boxwise._jit.compiling import step
+from boxwise._jit.lanes import WIDTH, bits, gather, lane, load, lowest_bit, multiply_add, splat, store, where
+from boxwise._jit.values import Number, Table, formula
 from boxwise.layout.classes import last_at_most
 from boxwise.layout.relations import (
-    FAR,
     HALF,
     INSIDE_SHARE,
     NEAR,
     OVERLAP,
     OVERLAP_IOU,
+    PAIR_TERMS,
     ROW,
-    SHARED_TERMS,
     SHELTERS,
+    Meeting,
     PairTable,
+    meet,
     place,
     relation_bits,
-    shared_terms,
 )
-from boxwise.ops.geometry import inside, iou
+from boxwise.ops.geometry import iou
 from boxwise.ops.spatial import (
     FAR_AWAY,
     GROUP,
@@ -37,11 +38,11 @@ from boxwise.ops.spatial import (
     winner,
 )
 
-# Rows of the search's `state`, which has a column for each slot of the index. It may end after FINAL,
-# or after each box's own weights for the shared terms, or after the sums of those terms.
+# Rows of the search's `state`, which has a column for each slot of the index: the gains, then each box's own
+# weights for the pair terms, then the sums of those terms. It may end after the last that `Search` asks for.
 GAIN, FINAL, WEIGHTS = 0, 1, 2
-SUMS = WEIGHTS + SHARED_TERMS
-STATE_ROWS = SUMS + SHARED_TERMS
+SUMS = WEIGHTS + len(PAIR_TERMS)
+STATE_ROWS = SUMS + len(PAIR_TERMS)
 
 # Columns of `events`: one row each time that a chosen box acts on a waiting one.
 TARGET, ACTOR, BITS, STRENGTH, EFFECT = range(5)
@@ -64,14 +65,40 @@ class Search(NamedTuple):
     mutual: bool
     # Choosing a box rules out the others with the same coordinates.
     one_label: bool
+    # Add the pair terms that all classes share, by each box's own weights.
+    weighs_terms: bool = False
+    # Also add up each of those terms, for training.
+    sums_terms: bool = False
+    # Count each time that a box acts on another, and write it to `events` as far as they have room.
+    logs_events: bool = False
 
 
-@inlined
-def _weigh(weights: np.ndarray, first_pair: int, half: int, steps: Lanes, cell: Lanes, overlap: Lanes) -> Lanes:
+@formula
+def _weighed_terms(state: Table, at: Number, pair: Meeting) -> Number:
+    effect = pair.own * 0.0
+    for row, term in enumerate(PAIR_TERMS.values()):
+        effect = multiply_add(term(pair), state[WEIGHTS + row, at], effect)
+    return effect
+
+
+@formula
+def _sum_terms(state: Table, at: Number, pair: Meeting) -> None:
+    for row, term in enumerate(PAIR_TERMS.values()):
+        state[SUMS + row, at] += term(pair)
+
+
+@formula
+def _weigh(weights: Table, first_pair: Number, half: Number, steps: Number, cell: Number, overlap: Number) -> Number:
     """Return the table's term for eight boxes, whose rows are `steps` items past the first pair."""
     near = where(cell > NEAR, gather(weights, first_pair, half + NEAR, steps), 0.0)
     overlapping = where(overlap > OVERLAP_IOU, gather(weights, first_pair, half + OVERLAP, steps), 0.0)
     return gather(weights, first_pair, half, steps + cell) + near + overlapping
+
+
+@formula
+def _is_sheltered(weights: Table, first_pair: Number, steps: Number, pair: Meeting) -> Number:
+    inner, outer = (gather(weights, first_pair, half + SHELTERS, steps) > 0.0 for half in (0, HALF))
+    return (inner & (pair.within >= INSIDE_SHARE)) | (outer & (pair.holding >= INSIDE_SHARE))
 
 
 @step
@@ -87,8 +114,7 @@ def greedy_search(
 
     `labels` is the int32 class of each input row; one past the table has no pairs. `state[GAIN]` comes in
     as the local scores and is used up. `state[FINAL]` gets each box's gain at the moment it was
-    chosen, or else when the search stopped (−∞ if it was ruled out). `events` is a float64 table, filled
-    as far as it has room. Nothing is counted if it has none.
+    chosen, or else when the search stopped (−∞ if it was ruled out). `events` is a float64 table.
     """
     cells, count, event_count = index.cells, len(index.rows), 0
     class_count, tournament = len(table.starts) - 1, new_tournament(index)
@@ -135,32 +161,25 @@ def greedy_search(
             overlap = iou(box, others)
             if not (distant or bits(overlap > 0.0)):
                 continue
-            gains, groups, cell = load(state, GAIN, at), load(cells, GROUP, at), place(box, others)
-            within, holding = inside(others, box), inside(box, others)
+            gains, groups = load(state, GAIN, at), load(cells, GROUP, at)
             acted_on = (gains > -np.inf) & ((overlap > 0.0) | distant)
             force, effect = where(acted_on, strength, 0.0), splat(0.0)
-
-            if state.shape[0] > WEIGHTS:
-                same = where(groups == group, force, 0.0)
-                terms = shared_terms(overlap, within, holding, cell != FAR, same, force - same)
-                for term in range(SHARED_TERMS):
-                    effect = multiply_add(terms[term], load(state, WEIGHTS + term, at), effect)
-                if state.shape[0] > SUMS:
-                    for term in range(SHARED_TERMS):
-                        store(state, SUMS + term, at, load(state, SUMS + term, at) + terms[term])
+            meeting = meet(box, others, groups == group, force)
+            if search.weighs_terms:
+                effect = _weighed_terms(state, at, meeting)
+            if search.sums_terms:
+                _sum_terms(state, at, meeting)
 
             if first_pair < last_pair:
                 steps = gather(group_steps, 0, 1, groups)
                 listed, steps = steps >= 0.0, max(steps, 0.0)
-                paired = _weigh(table.weights, first_pair, 0, steps, cell, overlap)
+                paired = _weigh(table.weights, first_pair, 0, steps, meeting.cell, overlap)
                 if search.mutual:
                     paired += _weigh(table.weights, first_pair, HALF, steps, place(others, box), overlap)
                 effect += where(listed & (strength >= WEAKEST_IN_TABLE), force * paired, 0.0)
                 if search.mutual:
-                    inner = gather(table.weights, first_pair, SHELTERS, steps) > 0.0
-                    outer = gather(table.weights, first_pair, HALF + SHELTERS, steps) > 0.0
-                    nested = (inner & (within >= INSIDE_SHARE)) | (outer & (holding >= INSIDE_SHARE))
-                    effect = where(listed & nested, max(effect, 0.0), effect)
+                    sheltered = listed & _is_sheltered(table.weights, first_pair, steps, meeting)
+                    effect = where(sheltered, max(effect, 0.0), effect)
 
             if search.one_label:
                 twin = (others[0] == box[0]) & (others[1] == box[1]) & (others[2] == box[2]) & (others[3] == box[3])
@@ -168,13 +187,13 @@ def greedy_search(
             store(state, GAIN, at, gains + effect)
             enter(tournament, at, gains + effect)
 
-            targets = bits(acted_on) if len(events) else 0
+            targets = bits(acted_on) if search.logs_events else 0
             while targets:
                 target = lowest_bit(targets)
                 targets &= targets - 1
                 if event_count < len(events):
                     events[event_count, TARGET], events[event_count, ACTOR] = at + target, slot
-                    events[event_count, BITS] = relation_bits(lane(cell, target), lane(overlap, target))
+                    events[event_count, BITS] = relation_bits(lane(meeting.cell, target), lane(overlap, target))
                     events[event_count, STRENGTH], events[event_count, EFFECT] = strength, lane(effect, target)
                 event_count += 1
 

@@ -1,20 +1,18 @@
-"""IoU and containment, once, for every kernel.
+"""IoU and containment, once, for kernels, NumPy and exported graphs.
 
-A box is the tuple `(x1, y1, x2, y2)`. Its items may be float32, float64 or `Lanes`, so the same
-functions measure one pair of boxes or eight. A box of zero or negative size overlaps nothing.
+A box is the tuple `(x1, y1, x2, y2)`. Its items may be numbers, `Lanes` or arrays, so the same
+functions measure one pair of boxes or many. A box of zero or negative size overlaps nothing.
 """
-
-from typing import Any
 
 import numpy as np
 
 from boxwise._jit.compiling import inlined
+from boxwise._jit.values import Number, formula
 
-Box = tuple[Any, Any, Any, Any]
+Box = tuple[Number, Number, Number, Number]
 
-ZERO = np.float32(0)
 # Keeps 0 / 0 at 0 without changing any other quotient.
-TINY = np.float32(1e-30)
+TINY = 1e-30
 
 
 @inlined
@@ -23,23 +21,27 @@ def box_at(boxes: np.ndarray, row: int) -> Box:
     return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
 
 
-@inlined
-def area(box: Box) -> Any:
-    return max(box[2] - box[0], ZERO) * max(box[3] - box[1], ZERO)
+def clipped(value: Number, low: Number, high: Number) -> Number:
+    return np.minimum(np.maximum(value, low), high)
 
 
-@inlined
-def intersection(a: Box, b: Box) -> Any:
-    return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
+@formula
+def area(box: Box) -> Number:
+    return np.maximum(box[2] - box[0], 0.0) * np.maximum(box[3] - box[1], 0.0)
 
 
-@inlined
-def iou(a: Box, b: Box) -> Any:
+@formula
+def intersection(a: Box, b: Box) -> Number:
+    return area((np.maximum(a[0], b[0]), np.maximum(a[1], b[1]), np.minimum(a[2], b[2]), np.minimum(a[3], b[3])))
+
+
+@formula
+def iou(a: Box, b: Box) -> Number:
     shared = intersection(a, b)
-    return shared / max(area(a) + area(b) - shared, TINY)
+    return shared / np.maximum(area(a) + area(b) - shared, TINY)
 
 
-@inlined
-def inside(a: Box, b: Box) -> Any:
+@formula
+def inside(a: Box, b: Box) -> Number:
     """Return the share of `a` that lies in `b`."""
-    return intersection(a, b) / max(area(a), TINY)
+    return intersection(a, b) / np.maximum(area(a), TINY)

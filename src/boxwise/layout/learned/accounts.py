@@ -1,4 +1,4 @@
-"""The terms of each box's gain under the learned model, or under the hand-made rule that it fell back to."""
+"""The terms of each box's gain under the learned model, or under the hand-made method that it fell back to."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,13 @@ import numpy as np
 from boxwise.baselines.hand_made import HandMade
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account, Term, overlaps_with, relation_words, suppressor_of
-from boxwise.layout.learned.features import EVIDENCE, LOGIT, RIVAL_IOU
+from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE
 from boxwise.layout.learned.network import contributions
-from boxwise.layout.learned.pipeline import LOCAL_TERMS, Weights, run_traced
+from boxwise.layout.learned.pipeline import Pipeline
 from boxwise.layout.learned.selection import as_gains
 from boxwise.layout.search import ACTOR, BITS, EFFECT, TARGET
 
-_DETECTOR = "the detector's score"
+_DETECTOR, _LOG_ODDS = "the detector's score", "the detector's log-odds"
 
 
 def _pruned(batch: Batch, row: int, kept: np.ndarray, threshold: float, any_class: bool = False) -> Account:
@@ -22,10 +22,10 @@ def _pruned(batch: Batch, row: int, kept: np.ndarray, threshold: float, any_clas
     return Account([own], suppressor_of(batch, row, kept, threshold, any_class))
 
 
-def learned_accounts(
-    batch: Batch, weights: Weights, limit: int, sheltering: bool, rows: Sequence[int]
-) -> list[Account]:
-    candidates, _, gains, trace = run_traced(batch, weights, limit, events=True, sheltering=sheltering)
+def learned_accounts(pipeline: Pipeline, batch: Batch, limit: int, rows: Sequence[int]) -> list[Account]:
+    (candidates, _, gains), trace = pipeline.traced(batch, limit, events=True)
+    weights, names = pipeline.weights, np.array(list(ONE_SOURCE.evidence))
+    is_score = np.isin(names, [_DETECTOR, _LOG_ODDS])
     columns = {row: column for column, row in enumerate(candidates.tolist())}
 
     def account(row: int) -> Account:
@@ -37,7 +37,7 @@ def learned_accounts(
         if not trace.searched[column]:
             own = float(as_gains(batch.scores[row]))
             return Account([Term(_DETECTOR, own), Term("what so low a score is worth", float(gains[column]) - own)])
-        terms = [Term(_DETECTOR, float(evidence[LOGIT]))]
+        terms = [Term(_DETECTOR, evidence[names == _LOG_ODDS].item())]
         if weights.kinds[label] >= 0:
             alone = trace.terms[:, column] * (np.arange(len(trace.terms)) < len(LOCAL_TERMS))
             inputs, kind = evidence.clip(*scorer.ranges[1:]), weights.kinds[label]
@@ -45,9 +45,11 @@ def learned_accounts(
             plain = alone * (np.arange(len(alone)) < 2)
             usual, shares = contributions(scorer, inputs, kind, plain)
             beaten, beaten_shares = contributions(scorer, inputs, kind, alone - plain)
-            shares[RIVAL_IOU] += beaten + beaten_shares.sum()
-            terms.append(Term("what such a score is worth in its class", usual + shares[:2].sum() - terms[0].gain))
-            terms += [Term(EVIDENCE[at], float(shares[at])) for at in 2 + np.argsort(-abs(shares[2:]))]
+            shares[names == "IoU with a better candidate"] += beaten + beaten_shares.sum()
+            terms.append(
+                Term("what such a score is worth in its class", usual + shares[is_score].sum() - terms[0].gain)
+            )
+            terms += [Term(str(names[at]), float(shares[at])) for at in np.argsort(-abs(shares)) if not is_score[at]]
         for event in trace.events[trace.events[:, TARGET] == column]:
             actor = int(candidates[int(event[ACTOR])])
             terms.append(Term(relation_words(event[BITS]), float(event[EFFECT]), actor))
@@ -56,16 +58,18 @@ def learned_accounts(
     return [account(row) for row in rows]
 
 
-def rule_accounts(batch: Batch, rule: HandMade, limit: int, rows: Sequence[int]) -> list[Account]:
-    kept = rule.run(batch, limit)[0]
+def hand_made_accounts(batch: Batch, method: HandMade, limit: int, rows: Sequence[int]) -> list[Account]:
+    kept = method.run(batch, limit)[0]
     places = {row: place for place, row in enumerate(kept.tolist())}
 
     def account(row: int) -> Account:
         if row not in places:
-            return _pruned(batch, row, kept, 1 if rule.method == "soft" else rule.setting, rule.method == "agnostic")
-        before = kept[: places[row] if rule.method == "soft" else 0]
+            return _pruned(
+                batch, row, kept, 1 if method.method == "soft" else method.setting, method.method == "agnostic"
+            )
+        before = kept[: places[row] if method.method == "soft" else 0]
         before = before[batch.labels[before] == batch.labels[row]]
-        factors = np.exp(-(overlaps_with(batch.boxes, row, before) ** 2) / rule.setting)
+        factors = np.exp(-(overlaps_with(batch.boxes, row, before) ** 2) / method.setting)
         gains = as_gains(np.cumprod([batch.scores[row], *factors])).tolist()
         steps = zip(np.diff(gains).tolist(), before.tolist(), strict=True)
         return Account([Term(_DETECTOR, gains[0]), *(Term("overlap", step, box) for step, box in steps if step)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel, step
 from boxwise._jit.lanes import WIDTH, load, splat, sqrt, store, total, where
-from boxwise.layout.learned.network import Network, add_product, forward
+from boxwise.layout.learned.network import Network, add_product, forward, in_blocks
 
 _BATCH = 256
 _FEWEST_STEPS, _MOST_STEPS = 300, 6000
@@ -57,7 +57,8 @@ class Descent:
         # A small floor keeps an input that barely varies from being blown up into noise.
         self._scales = 1 / np.maximum(some.std(axis=0), 0.02)
         # One more input, always 1, carries the hidden units' biases.
-        shapes = (inputs + WIDTH, units), (kind_count, units), (units, len(prior)), (kind_count, len(prior))
+        self._rows, prior = inputs + WIDTH - inputs % WIDTH, in_blocks(prior)
+        shapes = (self._rows, units), (kind_count, units), (units, len(prior)), (kind_count, len(prior))
         self._parameters = tuple(np.zeros((6, *shape), np.float32) for shape in shapes)
         hidden, hidden_offsets, output, output_offsets = self._parameters
         hidden[_VALUE, : inputs + 1, :-1] = self._rng.normal(0, 0.7 / math.sqrt(inputs), (inputs + 1, units - 1))
@@ -74,14 +75,20 @@ class Descent:
         order = np.resize(self._rng.permutation(count), batches * _BATCH)
         shuffled = samples.take(order)
         shuffled.weights[count:] = 0
-        inputs = np.zeros((batches, width + WIDTH, _BATCH), np.float32)
+        inputs = np.zeros((batches, self._rows, _BATCH), np.float32)
         inputs[:, :width] = shuffled.inputs.reshape(batches, _BATCH, width).transpose(0, 2, 1)
         inputs[:, :width] -= self._ranges[0, :, None]
         inputs[:, :width] *= self._scales[:, None]
         inputs[:, width] = 1
         steps = min(max(epochs * batches, _FEWEST_STEPS), _MOST_STEPS)
         schedule = np.concatenate([self._rng.permutation(batches) for _ in range(-(-steps // batches))])[:steps]
-        _descend(self._parameters, shuffled._replace(inputs=inputs), schedule, logistic, rate)
+        _descend(
+            self._parameters,
+            shuffled._replace(inputs=inputs, terms=in_blocks(shuffled.terms)),
+            schedule,
+            logistic,
+            rate,
+        )
 
     def network(self) -> Network:
         """Return the network as it stands, for unscaled inputs."""

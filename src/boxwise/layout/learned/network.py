@@ -5,11 +5,12 @@ output weights is a plain linear model, which the other units correct. Each kind
 or one edge of a class) adds its own offsets to both layers.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from boxwise._jit.compiling import inlined
+from boxwise._jit.compiling import inlined, step
 from boxwise._jit.lanes import WIDTH, load, multiply_add, store
 from boxwise._support.archive import Archive
 
@@ -18,7 +19,7 @@ _NO_LIMIT = 1e30
 
 
 class Network(NamedTuple):
-    """All arrays are float32, inputs come in multiples of 8, and units and terms of 16."""
+    """All arrays are float32, and units and terms are padded to multiples of 16."""
 
     # The mean of each input, then its lowest and highest value in training. Nothing is learned past those.
     ranges: np.ndarray  # (3, inputs)
@@ -30,23 +31,43 @@ class Network(NamedTuple):
     @classmethod
     def linear(cls, inputs: int, kinds: int, weights: np.ndarray) -> "Network":
         """Return the network whose outputs are always `weights`."""
+        weights = in_blocks(weights)
         shapes = (3, inputs), (inputs, BLOCK), (kinds, BLOCK), (BLOCK, len(weights)), (kinds, len(weights))
         network = cls(*(np.zeros(shape, np.float32) for shape in shapes))
         network.hidden_offsets[:, -1], network.output_weights[-1] = 1, weights
         network.ranges[1:] = [[-_NO_LIMIT], [_NO_LIMIT]]
         return network
 
-    def arrays(self, name: str) -> dict[str, np.ndarray]:
-        return {f"{name}_{field}": array for field, array in self._asdict().items()}
+    def arrays(self, name: str, terms: int) -> dict[str, np.ndarray]:
+        unpadded = *self[:3], self.output_weights[:, :terms], self.output_offsets[:, :terms]
+        return {f"{name}_{field}": array for field, array in zip(self._fields, unpadded, strict=True)}
 
     @classmethod
-    def from_archive(cls, archive: Archive, name: str, inputs: int, kinds: int, terms: int) -> "Network":
+    def from_archive(cls, archive: Archive, name: str, kinds: int, saved: Sequence, wanted: Sequence) -> "Network":
+        """`saved` and `wanted` name the inputs and the terms. Those that the file lacks get no weight."""
+        inputs, terms = map(len, saved)
         units = archive.array(f"{name}_hidden_weights", np.float32, inputs, None).shape[1]
         if units % BLOCK:
             raise ValueError(f"the {name} has {units} hidden units")
         shapes = (3, inputs), (inputs, units), (kinds, units), (units, terms), (kinds, terms)
         fields = zip(cls._fields, shapes, strict=True)
-        return cls(*(archive.array(f"{name}_{field}", np.float32, *shape) for field, shape in fields))
+        network = cls(*(archive.array(f"{name}_{field}", np.float32, *shape) for field, shape in fields))
+        ranges, hidden = (_gathered(part, saved[0], wanted[0]) for part in (network.ranges, network.hidden_weights.T))
+        outputs = (in_blocks(_gathered(part, saved[1], wanted[1])) for part in network[3:])
+        return cls(ranges, hidden.T.copy(), network.hidden_offsets, *outputs)
+
+
+def _gathered(columns: np.ndarray, saved: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    if unknown := set(saved) - set(wanted):
+        raise ValueError(f"it weighs {min(unknown)!r}, which needs a newer boxwise")
+    result = np.zeros((len(columns), len(wanted)), np.float32)
+    result[:, [wanted.index(name) for name in saved]] = columns
+    return result
+
+
+def in_blocks(terms: np.ndarray) -> np.ndarray:
+    """Pad the last axis with zeros to a multiple of 16."""
+    return np.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, -terms.shape[-1] % BLOCK)])
 
 
 @inlined
@@ -74,7 +95,7 @@ def add_product(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
 
 
 @inlined
-def keep_in_range(network: Network, inputs: np.ndarray) -> None:
+def _keep_in_range(network: Network, inputs: np.ndarray) -> None:
     for row in range(inputs.shape[0]):
         low, high = network.ranges[1, row], network.ranges[2, row]
         for at in range(0, inputs.shape[1], WIDTH):
@@ -85,15 +106,26 @@ def keep_in_range(network: Network, inputs: np.ndarray) -> None:
 def forward(network: Network, inputs: np.ndarray, kinds: np.ndarray, hidden: np.ndarray, outputs: np.ndarray) -> None:
     """Fill `hidden` and `outputs`, a row for each sample, from `inputs`, which has a column for each."""
     for sample in range(len(hidden)):
+        kind = max(kinds[sample], 0)
         for at in range(0, hidden.shape[1], WIDTH):
-            store(hidden, sample, at, load(network.hidden_offsets, kinds[sample], at))
+            store(hidden, sample, at, load(network.hidden_offsets, kind, at))
         for at in range(0, outputs.shape[1], WIDTH):
-            store(outputs, sample, at, load(network.output_offsets, kinds[sample], at))
+            store(outputs, sample, at, load(network.output_offsets, kind, at))
     add_product(hidden, inputs.T, network.hidden_weights)
     for sample in range(len(hidden)):
         for at in range(0, hidden.shape[1], WIDTH):
             store(hidden, sample, at, max(load(hidden, sample, at), 0.0))
     add_product(outputs, hidden, network.output_weights)
+
+
+@step
+def outputs_of(network: Network, inputs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Bring `inputs` into the range of training, and return a row of outputs for each of their columns."""
+    units, terms = network.output_weights.shape
+    outputs = np.empty((len(kinds), terms), np.float32)
+    _keep_in_range(network, inputs)
+    forward(network, inputs, kinds, np.empty((len(kinds), units), np.float32), outputs)
+    return outputs
 
 
 def contributions(network: Network, inputs: np.ndarray, kind: int, terms: np.ndarray) -> tuple[float, np.ndarray]:
@@ -105,5 +137,6 @@ def contributions(network: Network, inputs: np.ndarray, kind: int, terms: np.nda
     usual = network.ranges[0] @ network.hidden_weights.astype(np.float64) + network.hidden_offsets[kind]
     push = pushes.sum(axis=0)
     passed = np.divide((usual + push).clip(0) - usual.clip(0), push, out=np.zeros_like(push), where=push != 0)
+    terms = in_blocks(terms)
     worth = network.output_weights @ terms
     return float(usual.clip(0) @ worth + network.output_offsets[kind] @ terms), pushes @ (passed * worth)

@@ -12,8 +12,8 @@ from boxwise.baselines.hand_made import HandMade
 from boxwise.baselines.tuner import Tuner, join_folds
 from boxwise.data.detections import Detections
 from boxwise.layout.learned.descent import Shrinkage
-from boxwise.layout.learned.pipeline import Weights
 from boxwise.layout.learned.training import Trainer
+from boxwise.layout.learned.weights import Weights
 from boxwise.layout.relations import RELATIONS
 
 # In each pair, the first keeps the classes much alike, which suits a network detector. The second lets

@@ -5,20 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise._jit.parcels import parcelled
 from boxwise._support.threads import in_threads
 from boxwise.baselines.hand_made import HandMade
 from boxwise.baselines.tuner import best_boxes
 from boxwise.data.detections import Detections, Truth
 from boxwise.layout.batch import Batch
 from boxwise.layout.learned.descent import Descent, Samples, Shrinkage
-from boxwise.layout.learned.features import EVIDENCE_ROWS, PROBABILITY
+from boxwise.layout.learned.features import LOGIT_SCALE, ONE_SOURCE, SCORE_TERMS
 from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.pairs import PairExamples, fit_table, pair_examples
-from boxwise.layout.learned.pipeline import LOCAL_TERMS, LOGIT_SCALE, Weights, run, run_traced
-from boxwise.layout.learned.refine import EDGE_INPUTS, EDGE_TERMS
+from boxwise.layout.learned.pipeline import Pipeline
 from boxwise.layout.learned.variation import Chunk, varied
-from boxwise.layout.relations import OTHER_CLASS_TERMS, SAME_CLASS_TERMS, PairTable
+from boxwise.layout.learned.weights import Weights
+from boxwise.layout.relations import PairTable
 from boxwise.metrics.matching import IOU_THRESHOLDS, best_overlap, match
 
 # Looser pruning leaves more duplicates to weigh, and was no more accurate.
@@ -33,14 +32,13 @@ _REFINER_EPOCHS, _SCORER_EPOCHS, _RATE = 12, (4, 8, 8), 0.006
 
 
 def _linear_scorer(weights: dict[str, float]) -> np.ndarray:
-    """Return the detector's own log-odds, plus these weights on local or same-class terms."""
-    own = [({"log-odds": 1 / LOGIT_SCALE} | weights).get(term, 0) for term in (*LOCAL_TERMS, *SAME_CLASS_TERMS)]
-    return np.array(own + [0] * len(OTHER_CLASS_TERMS), np.float32)
+    """Return the detector's own log-odds, plus these weights on other terms."""
+    return np.array([({"log-odds": 1 / LOGIT_SCALE} | weights).get(term, 0) for term in SCORE_TERMS], np.float32)
 
 
 # Where the scorer starts, and what it stays near without evidence: the tuned NMS, softened.
 _PRIOR = _linear_scorer(
-    {"beaten under the tuned NMS": -1.5, "squared IoU with a better candidate": -2, "IoU squared": -2}
+    {"beaten under the tuned NMS": -1.5, "squared IoU with a better candidate": -2, "own class: IoU squared": -2}
 )
 
 
@@ -63,6 +61,7 @@ class Trainer:
 
     def __init__(self, found: Detections, truth: Truth, class_count: int, nms: HandMade, limit: int, seed: int) -> None:
         self._limit, self._seed, self._class_count = limit, seed, class_count
+        self._declared = ONE_SOURCE
         self._chunks = varied(found, truth, nms, np.random.default_rng(seed))
         objects = np.bincount(truth.labels[~truth.ignored], minlength=len(truth.classes))[:class_count]
         learned = np.append((objects > 0) & (np.bincount(found.labels, minlength=class_count) > 0), False)
@@ -74,13 +73,15 @@ class Trainer:
             np.full(class_count + 1, nms.setting, np.float32),
             np.where(learned, np.cumsum(learned) - 1, -1),
             np.array([self._tail_floor(nms.apply(found, limit), truth), 0], np.float32),
-            Network.linear(EDGE_INPUTS, 4 * self._kind_count, np.zeros(EDGE_TERMS)),
-            Network.linear(EVIDENCE_ROWS, self._kind_count, _linear_scorer({})),
+            Network.linear(
+                len(self._declared.edge_inputs), 4 * self._kind_count, np.zeros(len(self._declared.edge_terms))
+            ),
+            Network.linear(len(self._declared.evidence), self._kind_count, _linear_scorer({})),
             PairTable.empty(class_count),
         )
         self._start = self.nms_weights._replace(
             prune_ious=np.where(learned, max(_PRUNE_IOU, nms.setting), nms.setting).astype(np.float32),
-            scorer=Network.linear(EVIDENCE_ROWS, self._kind_count, _PRIOR),
+            scorer=Network.linear(len(self._declared.evidence), self._kind_count, _PRIOR),
         )
         edges, origins = zip(*in_threads(self._edge_samples, self._chunks), strict=True)
         self._edges, self._edge_origins = _joined(edges), np.concatenate(origins)
@@ -95,22 +96,22 @@ class Trainer:
 
     def _edge_samples(self, chunk: Chunk) -> tuple[Samples, np.ndarray]:
         """Return the edges of the candidates that lie near an object, and the images that they come from."""
-        rows, _, _, trace = run_traced(Batch.of(chunk.found), self._start, self._limit, edges=True)
+        (rows, _, _), trace = Pipeline(self._start).traced(Batch.of(chunk.found), self._limit, edges=True)
         candidates = chunk.found.take(rows)
         objects, overlaps = best_overlap(candidates, chunk.truth)
         kinds, first = self._start.kinds[candidates.labels], match(candidates, chunk.truth).hits & 1 == 1
         # Only an object's first box counts towards AP, but any strong one may end up first.
-        worth = np.where(first, 1, 0.4 * np.minimum(1, 3 * trace.evidence[PROBABILITY]))
+        worth = np.where(first, 1, 0.4 * np.minimum(1, 3 * candidates.scores))
         chance = np.minimum(5 * worth, 1)
         drawn = np.random.default_rng(self._seed).random(len(rows)) < chance
         used = np.flatnonzero(drawn & trace.searched & (overlaps >= _REFINABLE_IOU) & (kinds >= 0))
         boxes = candidates.boxes[used]
         outwards = np.array([-10, -10, 10, 10], np.float32) / np.tile(boxes[:, 2:] - boxes[:, :2], 2)
-        inputs = trace.edges[:, :, used].transpose(2, 0, 1).reshape(-1, EDGE_INPUTS)
+        inputs = trace.edges[:, used].T.reshape(-1, len(self._declared.edge_inputs))
         weights = worth[used] / chance[used] * self._emphasis[candidates.labels[used]] * chunk.weight
         samples = Samples(
             inputs,
-            inputs[:, :EDGE_TERMS],
+            inputs[:, : len(self._declared.edge_terms)],
             (4 * kinds[used, None] + np.arange(4)).ravel(),
             ((chunk.truth.boxes[objects[used]] - boxes) * outwards).ravel(),
             np.repeat(weights, 4).astype(np.float32),
@@ -122,13 +123,15 @@ class Trainer:
         samples = self._edges.take(fitted[self._edge_origins])
         if not len(samples.targets):
             return self._start.refiner
-        descent = Descent(samples, 4 * self._kind_count, np.zeros(EDGE_TERMS), shrinkage, self._seed)
+        descent = Descent(
+            samples, 4 * self._kind_count, np.zeros(len(self._declared.edge_terms)), shrinkage, self._seed
+        )
         descent.train(samples, False, _REFINER_EPOCHS, _RATE)
         return descent.network()
 
     def _search(self, chunk: Chunk, weights: Weights, seed: Sequence[int], pairs: bool) -> _Searched:
         """Search a chunk, and label each candidate by what it hit in the order chosen."""
-        rows, boxes, gains, trace = run_traced(Batch.of(chunk.found), weights, self._limit, events=pairs)
+        (rows, boxes, gains), trace = Pipeline(weights).traced(Batch.of(chunk.found), self._limit, events=pairs)
         chosen = chunk.found.take(rows, boxes=boxes, scores=gains)
         matches, kinds = match(chosen, chunk.truth), weights.kinds[chosen.labels]
         share_hit = np.bitwise_count(matches.hits) / len(IOU_THRESHOLDS)
@@ -172,7 +175,7 @@ class Trainer:
 
     def output(self, found: Detections, weights: Weights) -> Detections:
         """Return each image's best boxes under `weights`, with gains as scores."""
-        rows, boxes, gains = run(Batch.of(found), parcelled(weights), self._limit)
+        rows, boxes, gains = Pipeline(weights).gains(Batch.of(found), self._limit)
         return best_boxes(found.take(rows, boxes=boxes, scores=gains), self._limit)
 
 

@@ -98,7 +98,8 @@ class Windows(NamedTuple):
     def events(self, search: Search) -> np.ndarray:
         """Return the search's events on one image, with rows as actors and targets."""
         arguments = self.boxes, self.labels, self.offsets
-        count = _search_images(*arguments, self.local.copy(), self.table, search, np.empty((1, EVENT_COLUMNS)))
+        search = search._replace(logs_events=True)
+        count = _search_images(*arguments, self.local.copy(), self.table, search, NO_EVENTS)
         events = np.empty((count, EVENT_COLUMNS))
         _search_images(*arguments, self.local.copy(), self.table, search, events)
         return events

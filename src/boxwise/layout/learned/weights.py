@@ -1,0 +1,60 @@
+"""What the learned model learns, and how a model file names it."""
+
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from boxwise._support.archive import Archive
+from boxwise.layout.learned.features import ONE_SOURCE, SCORE_TERMS
+from boxwise.layout.learned.network import Network
+from boxwise.layout.relations import PairTable
+
+# For each network, the names of its inputs and of its terms.
+Names = Mapping[str, tuple[Sequence[str], Sequence[str]]]
+
+
+class Weights(NamedTuple):
+    """Arrays by class have one more item, for classes that the model lacks."""
+
+    # The IoU of the NMS that prunes each class.
+    prune_ious: np.ndarray
+    # Each class's kind in the networks, or −1 where nothing was learned and NMS has the last word.
+    kinds: np.ndarray
+    # Boxes that score below the first number are rarely objects. Past the first few they are only pruned,
+    # and their gain is their log-odds plus the second.
+    tail: np.ndarray
+    refiner: Network
+    scorer: Network
+    table: PairTable
+
+    def saved(self) -> tuple[dict[str, Names], dict[str, np.ndarray]]:
+        arrays, names = {"prune_ious": self.prune_ious, "kinds": self.kinds, "tail": self.tail}, _names()
+        for part, network in (("refiner", self.refiner), ("scorer", self.scorer)):
+            arrays |= network.arrays(part, len(names[part][1]))
+        return {"names": names}, arrays
+
+    @classmethod
+    def from_archive(cls, archive: Archive, class_count: int, table: PairTable) -> "Weights":
+        saved = archive.header["settings"].get("names") or msgspec.json.decode(_FORMAT_1.read_bytes())
+        kinds = archive.array("kinds", np.int64, class_count + 1)
+        kind_count = max(int(kinds.max()) + 1, 1)
+        refiner, scorer = (
+            Network.from_archive(archive, part, count, saved[part], _names()[part])
+            for part, count in (("refiner", 4 * kind_count), ("scorer", kind_count))
+        )
+        prune_ious, tail = archive.array("prune_ious", np.float32, len(kinds)), archive.array("tail", np.float32, 2)
+        return cls(prune_ious, kinds, tail, refiner, scorer, table)
+
+
+# Files of format 1 hold no names.
+_FORMAT_1 = files(__package__) / "format-1-names.json"
+
+
+def _names() -> Names:
+    return {
+        "refiner": (list(ONE_SOURCE.edge_inputs), list(ONE_SOURCE.edge_terms)),
+        "scorer": (list(ONE_SOURCE.evidence), SCORE_TERMS),
+    }
