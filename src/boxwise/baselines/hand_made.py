@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from boxwise._jit.values import Number
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections
@@ -61,9 +62,14 @@ class HandMade:
         lowered = ", ".join(f"{name} × {factor:g}" for name, factor in factors.items() if factor != 1)
         return f"{words} ({lowered})" if lowered else words
 
+    @property
+    def merges(self) -> bool:
+        """Whether it uses sources or windows."""
+        return bool(self.weights or self.fuse or min(self.seam, self.tiles) < 1)
+
     def run(self, batch: Batch, limit: int) -> Chosen:
         """Return at most `limit` boxes of each image. Scores are probabilities."""
-        if not (self.weights or self.fuse or min(self.seam, self.tiles) < 1):
+        if not self.merges:
             return self._suppress(batch, limit)
         rows, weighed = self.weighed(batch)
         kept, boxes, scores = self.fused(weighed, limit)[:3] if self.fuse else self._suppress(weighed, limit)
@@ -92,11 +98,14 @@ class HandMade:
                 factors[np.repeat(~heard, np.diff(batch.offsets))] = 1
         if batch.windows is not None and min(self.seam, self.tiles) < 1:
             flags = np.arange(2 * ON_TILE)
-            by_flags = (np.where(flags & CUT, self.seam, 1) * np.where(flags & ON_TILE, self.tiles, 1)).astype("f4")
+            by_flags = self.seam_factor(flags & CUT > 0, flags & ON_TILE > 0).astype(np.float32)
             factors *= by_flags[seam_bits(batch.boxes, batch.windows, batch.offsets, batch.sizes)[start:stop]]
         rows = np.flatnonzero(factors)
         taken = batch._replace(windows=None).take(start + rows)
         return start + rows, taken._replace(scores=taken.scores * factors[rows])
+
+    def seam_factor(self, cut: Number, on_tile: Number) -> Number:
+        return np.where(cut, self.seam, 1.0) * np.where(on_tile, self.tiles, 1.0)
 
     def past_nms(self, batch: Batch) -> np.ndarray:
         """Return the rows that NMS keeps within each source."""

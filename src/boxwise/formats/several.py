@@ -31,7 +31,12 @@ def read_several(source: Any, read: Callable[[Any], Detections]) -> Detections:
 
 def pair_several(source: Any, read_pair: Callable[[Any], tuple[Detections, Truth]]) -> tuple[Detections, Truth]:
     """Pair each source with the truth, which settles what its own class ids mean, and then join them."""
-    pairs = {name: read_pair(item) for name, item in _by_name(source).items()}
+    try:
+        pairs = {name: read_pair(item) for name, item in _by_name(source).items()}
+    except BoxwiseError as error:
+        if not re.search(r"(offset|box.format)\b", str(error)):
+            raise
+        raise BoxwiseError(f"{error} That applies to every source: to correct one, first convert it.") from error
     truth = max((truth for _, truth in pairs.values()), key=lambda truth: len(truth.images))
     numbered = [np.take(each.classes.ids, each.labels) for _, each in pairs.values() if each.classes.names is None]
     if any(not np.array_equal(ids, numbered[0]) for ids in numbered):

@@ -311,6 +311,9 @@ class LayoutModel(RemembersImages, ABC):
             batch, rows, moved, blame, set(self._keep(batch, floors, limit)[0].tolist()), floors, self._knots
         )
         explanations = list(map(outcome.explain, wanted.tolist(), self._accounts(batch, searched, wanted.tolist())))
+        if batch.sources is not None:
+            given, names = as_array(scores, "scores").tolist(), np.array(self.sources.names)[batch.sources].tolist()
+            explanations = [replace(box, input_score=given[box.index], source=names[box.index]) for box in explanations]
         return explanations[0] if index is not None and np.ndim(index) == 0 else explanations
 
     def save(self, path: AnyPath) -> None:

@@ -31,6 +31,8 @@ class Account(NamedTuple):
 
     terms: list[Term]
     suppressor: int | None = None
+    # The model leaves out this box's source.
+    unused: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Explanation:
     input_box: tuple[float, ...]
     box: tuple[float, ...]
     parts: tuple[Part, ...]
+    source: str | None = None
 
     def __repr__(self) -> str:
         return self.text()
@@ -126,12 +129,14 @@ class Outcome:
     def _places(self) -> dict[int, int]:
         return {row: place for place, row in enumerate(self.rows.tolist())}
 
-    def _fate(self, row: int, suppressor: int | None, score: float) -> tuple[Fate, str, int | None]:
+    def _fate(self, row: int, account: Account, score: float) -> tuple[Fate, str, int | None]:
         """Return a box's fate, the reason in words, and the box behind it."""
         place = self._places.get(row)
         if row in self.kept:
             return "kept", "kept", None
-        if suppressor is not None:
+        if account.unused:
+            return "suppressed", "dropped: the model does better without its source", None
+        if (suppressor := account.suppressor) is not None:
             return "suppressed", f"dropped as a duplicate of box {suppressor}", suppressor
         if place is not None and self.blame[place] == place:
             return "over quota", "dropped by a rule: its class has enough better boxes", None
@@ -149,7 +154,7 @@ class Outcome:
         parts = [
             Part(term.name, amount, term.gain, term.box) for term, amount in zip(account.terms, amounts, strict=True)
         ]
-        fate, reason, culprit = self._fate(row, account.suppressor, score)
+        fate, reason, culprit = self._fate(row, account, score)
         place, given = self._places.get(row), self.batch.boxes[row]
         # The first term is the detector's score, which the model reads on its own scale.
         rescaled = Part("how often such a score proves right", parts[0].amount - given_score, 0.0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from boxwise._jit.compiling import kernel
 from boxwise._jit.lanes import WIDTH, bits, highest, load, lowest_bit, store, where
+from boxwise._jit.values import Number, formula
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.arrays import Kept, as_array, as_labels, checked, offsets_for
 from boxwise.ops.geometry import area, iou
@@ -52,13 +53,19 @@ def _weights_of(sources: np.ndarray, weights: Any, count: int) -> tuple[np.ndarr
     keys = sources.tolist()
     if weights is None:
         return np.ones(count, np.float32), [1.0] * len(set(keys))
-    known = weights if isinstance(weights, Mapping) else dict(enumerate(weights))
+    known = weights if isinstance(weights, Mapping) else dict(enumerate(weights if np.ndim(weights) else [None]))
     if not all(isinstance(weight, int | float | np.number) and 0 < weight < np.inf for weight in known.values()):
         raise BoxwiseError(f"The weights are {weights}. Give numbers above 0.")
     try:
         return np.fromiter(map(known.__getitem__, keys), np.float32, count), list(known.values())
     except KeyError as error:
         raise BoxwiseError(f"The source {error} has no weight. Give a map from each source to its weight.") from None
+
+
+@formula
+def fused_score(summed: Number, members: Number, sources: Number, weight: Number) -> Number:
+    """Return a cluster's score, from its boxes' sum of weighted scores and count, and the sources' count and weight."""
+    return summed / members * np.minimum(members, sources) / weight
 
 
 @kernel
@@ -113,8 +120,7 @@ def fuse_images(
                 drift = max(drift, abs(clusters[edge, home] - cells[edge, home]))
         final = np.empty(made, np.float32)
         for at in range(made):
-            members = clusters[5, slots[at]]
-            final[at] = clusters[4, slots[at]] / members * min(members, totals[image, 0]) / totals[image, 1]
+            final[at] = fused_score(clusters[4, slots[at]], clusters[5, slots[at]], totals[image, 0], totals[image, 1])
         order = best_first(final)
         for place in range(min(made, limit)):
             slot = slots[order[place]]

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from boxwise._jit.compiling import kernel
+from boxwise._jit.compiling import inlined, kernel
+from boxwise._jit.values import Number, formula
 from boxwise.data.sources import EVERYWHERE
+from boxwise.ops.geometry import Box, box_at
 
 # An edge this near to a seam, in pixels or as a share of the box's side, may be where the detector's sight ended.
 CUT_PIXELS, CUT_SHARE = 2.5, 0.03
@@ -14,23 +16,49 @@ CUT, ON_TILE = 15, 16
 _NO_END = float(EVERYWHERE[2])
 
 
+def seams(window: Box, size: tuple[Number, Number]) -> Box:
+    """Say for each edge of a window whether it is a seam."""
+    right, bottom = size[0] - BORDER_PIXELS, size[1] - BORDER_PIXELS
+    return window[0] > BORDER_PIXELS, window[1] > BORDER_PIXELS, window[2] < right, window[3] < bottom
+
+
+@formula
+def on_tile(window: Box, size: tuple[Number, Number]) -> Number:
+    left, top, right, bottom = seams(window, size)
+    return left | top | right | bottom
+
+
+@formula
+def cut_edges(box: Box, window: Box, size: tuple[Number, Number]) -> Box:
+    """Say for each edge of a box whether its window cut it."""
+    left, top, right, bottom = seams(window, size)
+    across, down = (np.maximum(CUT_SHARE * (box[axis + 2] - box[axis]), CUT_PIXELS) for axis in (0, 1))
+    return (
+        left & (box[0] - window[0] <= across),
+        top & (box[1] - window[1] <= down),
+        right & (window[2] - box[2] <= across),
+        bottom & (window[3] - box[3] <= down),
+    )
+
+
+@inlined
+def size_seen(windows: np.ndarray, size: np.ndarray) -> tuple[float, float]:
+    """Return one image's width and height. Where they are unknown, it ends where its windows do."""
+    width, height = size[0], size[1]
+    for row in range(0 if width else len(windows)):
+        if windows[row, 2] < _NO_END:
+            width, height = max(width, windows[row, 2]), max(height, windows[row, 3])
+    return width, height
+
+
 @kernel
 def seam_bits(boxes: np.ndarray, windows: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Return a uint8 for each row, set between `offsets`. An image of unknown size ends where its windows do."""
+    """Return a uint8 for each row, set between `offsets`."""
     flags = np.empty(len(boxes), np.uint8)
     for image in range(len(sizes)):
         start, stop = offsets[image], offsets[image + 1]
+        size = size_seen(windows[start:stop], sizes[image])
         for row in range(start, stop):
-            flags[row] = 0
-        for axis in range(2):
-            end = sizes[image, axis]
-            for row in range(start, start if end else stop):
-                if windows[row, axis + 2] < _NO_END:
-                    end = max(end, windows[row, axis + 2])
-            for row in range(start, stop):
-                near = max(CUT_PIXELS, CUT_SHARE * (boxes[row, axis + 2] - boxes[row, axis]))
-                if windows[row, axis] > BORDER_PIXELS:
-                    flags[row] |= ON_TILE | (boxes[row, axis] - windows[row, axis] <= near) << axis
-                if windows[row, axis + 2] < end - BORDER_PIXELS:
-                    flags[row] |= ON_TILE | (windows[row, axis + 2] - boxes[row, axis + 2] <= near) << axis + 2
+            left, top, right, bottom = cut_edges(box_at(boxes, row), box_at(windows, row), size)
+            flags[row] = left + 2 * top + 4 * right + 8 * bottom + ON_TILE * on_tile(box_at(windows, row), size)
     return flags

@@ -59,6 +59,8 @@ def learned_accounts(pipeline: Pipeline, batch: Batch, limit: int, rows: Sequenc
 
 
 def hand_made_accounts(batch: Batch, method: HandMade, limit: int, rows: Sequence[int]) -> list[Account]:
+    if method.merges:
+        return _merge_accounts(batch, method, limit, rows)
     kept = method.run(batch, limit)[0]
     places = {row: place for place, row in enumerate(kept.tolist())}
 
@@ -73,5 +75,46 @@ def hand_made_accounts(batch: Batch, method: HandMade, limit: int, rows: Sequenc
         gains = as_gains(np.cumprod([batch.scores[row], *factors])).tolist()
         steps = zip(np.diff(gains).tolist(), before.tolist(), strict=True)
         return Account([Term(_DETECTOR, gains[0]), *(Term("overlap", step, box) for step, box in steps if step)])
+
+    return [account(row) for row in rows]
+
+
+def _merge_accounts(batch: Batch, method: HandMade, limit: int, rows: Sequence[int]) -> list[Account]:
+    """Account for the factors of sources and windows, and then for what the method does with the lowered scores."""
+    used, weighed = method.weighed(batch)
+    places = {row: place for place, row in enumerate(used.tolist())}
+    asked = [places[row] for row in rows if row in places]
+    if method.fuse:
+        accounts = _fusion_accounts(weighed, method, asked)
+    else:
+        accounts = hand_made_accounts(weighed, HandMade(method.method, method.setting, method.vote), limit, asked)
+    later = dict(zip(asked, accounts, strict=True))
+
+    def account(row: int) -> Account:
+        own = Term(_DETECTOR, float(as_gains(batch.scores[row])))
+        if row not in places:
+            return Account([own], unused=True)
+        (first, *steps), suppressor = later[places[row]][:2]
+        terms = [Term("the trust in its source and window", first.gain - own.gain)]
+        terms += [term._replace(box=None if term.box is None else int(used[term.box])) for term in steps]
+        return Account(
+            [own, *(term for term in terms if term.gain)], None if suppressor is None else int(used[suppressor])
+        )
+
+    return [account(row) for row in rows]
+
+
+def _fusion_accounts(weighed: Batch, method: HandMade, rows: Sequence[int]) -> list[Account]:
+    best, _, scores, clusters = method.fused(weighed, len(weighed.scores))
+    gains, survivors = dict(zip(best.tolist(), as_gains(scores).tolist(), strict=True)), method.past_nms(weighed)
+
+    def account(row: int) -> Account:
+        own = Term(_DETECTOR, float(as_gains(weighed.scores[row])))
+        if row in gains:
+            return Account([own, Term("the sources that agree, and those that do not", gains[row] - own.gain)])
+        if clusters[row] >= 0:
+            return Account([own], int(clusters[row]))
+        rivals = survivors if weighed.sources is None else survivors[weighed.sources[survivors] == weighed.sources[row]]
+        return _pruned(weighed, row, rivals[rivals != row], method.setting)
 
     return [account(row) for row in rows]
