@@ -15,6 +15,7 @@ from boxwise.adapters.choosing import Chooser, box_model
 from boxwise.adapters.classes import ClassNames
 from boxwise.adapters.collecting import Images, collect, image_files, images_at_once
 from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.onnx.whole import WholeGraph, is_whole_graph
 from boxwise.adapters.opening import open_detector
 from boxwise.adapters.raw import Size
 from boxwise.data.detections import Detections
@@ -37,13 +38,19 @@ def detect(
 
     The detector is an ONNX export, Ultralytics' weights, or a Hugging Face folder or name. With a boxwise `model`,
     or its path, return what that keeps of the boxes. Further keywords, such as `min_score` and `operating_point`,
-    go to the model.
+    go to the model. A graph from `boxwise export --detector` gives its final boxes, and takes no model.
 
     Where an export does not say how its pixels are scaled, they are scaled as when the model was fitted. Without
     a model, the usual scaling is checked against `labels`, or against the labels of the data set that is given.
     """
-    if model is None and any(keeping.values()):
-        given = next(name for name, value in keeping.items() if value)
+    given = next((name for name, value in keeping.items() if value), None)
+    if model is None and labels is None and is_whole_graph(Path(detector)):
+        reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}
+        if given := given or next((name for name, value in reading.items() if value is not None), None):
+            raise BoxwiseError(f"{detector} has its settings built in. Give {setting(given)} when you export it.")
+        whole = WholeGraph(Path(detector), thread_count() - images_at_once(len(image_files(images, split)[1])) + 1)
+        return replace(collect(whole, images, split), source=f"the boxes of {detector}")
+    if model is None and given:
         raise BoxwiseError(
             f"{setting(given)} applies to a model's output, and raw boxes are never cut. Add {setting('model')}."
         )

@@ -60,5 +60,5 @@ def command(
         pixels=pixels,
     )
     formats.write_detections(found, output)
-    kind = "boxes" if model else "raw boxes"
+    kind = "boxes" if model or (found.origin and found.origin.head == "boxwise") else "raw boxes"
     print(f"Wrote {len(found):,} {kind} for {len(found.images):,} images to {printable(output)}")

@@ -9,7 +9,7 @@ class Origin:
 
     Attributes:
         kind: the family, such as "yolo" or "detr".
-        head: "raw" for boxes before NMS, "nms" for boxes past it, or "nms-free".
+        head: "raw" for boxes before NMS, "nms" for boxes past it, "nms-free", or "boxwise" for a whole graph's.
         input_size: the longer side of the network's input, in pixels.
         pixels: how the input's values were scaled, where that was not as usual for the export's layout.
     """

@@ -43,13 +43,14 @@ class Enforcer:
             raise BoxwiseError("An exclusive rule names one class only. Give two or more that exclude each other.")
         self.nested = [(classes.label(inner), classes.label(outer)) for inner, outer in rules.nested]
         self.drops_boxes = bool(rules.exclusive or rules.at_most)
-        self._excluded = np.unique([-1, *(a * count + b for group in groups for a, b in permutations(group, 2))])
+        self.excluded = [pair for group in groups for pair in permutations(group, 2)]
+        self._excluded = np.unique([-1, *(a * count + b for a, b in self.excluded)])
         self._nested = np.unique([-1, *(inner * count + outer for inner, outer in self.nested)])
-        self._quotas = np.full(count, np.iinfo(np.int64).max)
+        self.quotas = np.full(count, np.iinfo(np.int64).max)
         for key, quota in rules.at_most:
             if quota < 0 or quota != int(quota):
                 raise BoxwiseError(f"The rule allows at most {quota} of {key!r}. Give a whole number, 0 or more.")
-            self._quotas[classes.label(key)] = min(quota, self._quotas[classes.label(key)])
+            self.quotas[classes.label(key)] = min(quota, self.quotas[classes.label(key)])
 
     def blame(
         self, rows: np.ndarray, boxes: np.ndarray, gains: np.ndarray, labels: np.ndarray, offsets: np.ndarray
@@ -58,7 +59,7 @@ class Enforcer:
         if not self.drops_boxes:
             return np.full(len(rows), -1)
         starts = np.searchsorted(rows, offsets)
-        return _blame(boxes, gains, labels[rows], starts, self._excluded, self._nested, self._quotas)
+        return _blame(boxes, gains, labels[rows], starts, self._excluded, self._nested, self.quotas)
 
 
 @kernel

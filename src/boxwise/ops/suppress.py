@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel, step
-from boxwise._jit.lanes import WIDTH, bits, exp, load, lowest_bit, splat, store, total, where
+from boxwise._jit.lanes import WIDTH, bits, load, lowest_bit, splat, store, total, where
+from boxwise._jit.values import Number, formula
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.arrays import Kept, as_array, as_labels, checked, offsets_for
 from boxwise.ops.geometry import iou
@@ -162,6 +163,12 @@ def nms_images(
     return rows[:count]
 
 
+@formula
+def decay(overlap: Number, sigma: Number) -> Number:
+    """Return what Soft-NMS multiplies a score by."""
+    return np.exp(-overlap * overlap / sigma)
+
+
 @kernel
 def soft_nms_images(
     boxes: np.ndarray,
@@ -195,7 +202,7 @@ def soft_nms_images(
             for found in range(first, last):
                 at = index.queue[found]
                 overlap = where(load(cells, GROUP, at) == group, iou(box, boxes_from(cells, at)), 0.0)
-                store(cells, SCORE, at, load(cells, SCORE, at) * exp(-overlap * overlap / sigma))
+                store(cells, SCORE, at, load(cells, SCORE, at) * decay(overlap, sigma))
                 enter(tournament, at, load(cells, SCORE, at))
     return rows[:count], lowered[:count]
 

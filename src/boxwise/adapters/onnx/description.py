@@ -131,11 +131,11 @@ def with_detr_clues(path: Path, told: Description) -> Description:
         names=told.names or config.id2label,
         model_type=config.model_type,
         preparation=None if preprocessor is None else _preparation(path, preprocessor, patch),
-        has_dino_backbone=preprocessor is None and _mentions(path, rb"backbone[./]dinov3"),
+        has_dino_backbone=preprocessor is None and mentions(path, rb"backbone[./]dinov3"),
     )
 
 
-def _mentions(path: Path, pattern: bytes) -> bool:
+def mentions(path: Path, pattern: bytes) -> bool:
     """Search the names of the graph's nodes and weights, which ONNX Runtime does not show."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return re.search(pattern, content) is not None

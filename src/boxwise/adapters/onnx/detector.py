@@ -19,6 +19,7 @@ from boxwise.adapters.onnx.layouts import detr, yolo
 from boxwise.adapters.onnx.layouts.base import OutputLayout
 from boxwise.adapters.onnx.pixels import COLOURS, Preparation
 from boxwise.adapters.onnx.session import Outputs, Session
+from boxwise.adapters.onnx.whole import METADATA_KEY, already_final
 from boxwise.adapters.raw import Frame, RawBoxes, Size, choose_raw
 from boxwise.data.origin import Origin
 
@@ -53,6 +54,8 @@ class Detector(BoxFinder):
             raise BoxwiseError(f"There is no scaling of pixels called {pixels}. Give one of {', '.join(COLOURS)}.")
         self.path = Path(path)
         self._session = session = Session(self.path, threads or thread_count())
+        if METADATA_KEY in session.metadata:
+            raise already_final(path)
         told = description.from_metadata(self.path, session.metadata)
         if is_detr := detr.is_detr(session.output_names):
             told = description.with_detr_clues(self.path, told)
@@ -120,17 +123,17 @@ class Detector(BoxFinder):
         # Every YOLO's coarsest stride divides 64.
         stride = 0 if self._session.size else told.stride if told.stride > 0 else 64
         canvas = _rounded_up(canvas, stride or 1)
-        outputs = self._on_blank(canvas)
+        outputs = self.on_blank(canvas)
         with self._naming_the_file():
             return yolo.recognise(outputs, told, Preparation(canvas, multiple=stride), asked)
 
     def _as_detr(self, told: description.Description, canvas: Size | None, asked: str | None) -> OutputLayout:
         stretched = told.preparation and told.preparation.placing == "stretched" and told.preparation.canvas
-        outputs = self._on_blank(canvas or stretched or (640, 640))
+        outputs = self.on_blank(canvas or stretched or (640, 640))
         with self._naming_the_file():
             return detr.recognise(outputs, told, canvas, asked)
 
-    def _on_blank(self, size: Size) -> Outputs:
+    def on_blank(self, size: Size) -> Outputs:
         return self._session.run([np.full((self._session.channels, size[1], size[0]), 0.45, np.float32)])[0]
 
     def _decoded(self, outputs: Outputs, frame: Frame) -> RawBoxes:

@@ -21,8 +21,8 @@ _TYPES = {
     "tensor(bool)": np.bool_,
 }
 _NO_PIXELS = ("tensor(int64)", "tensor(int32)", "tensor(bool)")
-_MASK = "pixel_mask"
-_SIZES = "orig_target_sizes"
+MASK = "pixel_mask"
+SIZES = "orig_target_sizes"
 
 
 class Session:
@@ -40,7 +40,7 @@ class Session:
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.output_names = [output.name for output in self._session.get_outputs()]
         self._inputs = {port.name: port for port in self._session.get_inputs()}
-        images = [port for name, port in self._inputs.items() if name not in (_MASK, _SIZES)]
+        images = [port for name, port in self._inputs.items() if name not in (MASK, SIZES)]
         if len(images) != 1 or not _takes_images(images[0]) or any(p.type not in _TYPES for p in self._inputs.values()):
             listed = ", ".join(f"{name} {port.type} {port.shape}" for name, port in self._inputs.items())
             raise BoxwiseError(
@@ -52,17 +52,20 @@ class Session:
         self.takes_bytes = self._image.type == "tensor(uint8)"
         self.size: Size | None = (width, height) if width and height else None
 
-    def run(self, images: list[np.ndarray]) -> list[Outputs]:
-        """Return each image's outputs, by name. Give up to `batch` inputs, all of one shape."""
+    def run(self, images: list[np.ndarray], sizes: list[Size] | None = None) -> list[Outputs]:
+        """Return each image's outputs, by name. Give up to `batch` inputs, all of one shape.
+
+        A graph that asks for the images' sizes is told `sizes`, or else the size of the input.
+        """
         filled = images + images[-1:] * (self.batch - len(images))
         pixels = np.stack(filled) if self.batch > 1 else images[0][None]
         height, width = pixels.shape[2:]
         feed = {self._image.name: pixels}
-        if _MASK in self._inputs:
-            declared = zip(self._inputs[_MASK].shape, (self.batch, height, width), strict=False)
-            feed[_MASK] = np.ones([_fixed(side) or actual for side, actual in declared], bool)
-        if _SIZES in self._inputs:
-            feed[_SIZES] = np.array([[width, height]] * self.batch)
+        if MASK in self._inputs:
+            declared = zip(self._inputs[MASK].shape, (self.batch, height, width), strict=False)
+            feed[MASK] = np.ones([_fixed(side) or actual for side, actual in declared], bool)
+        if SIZES in self._inputs:
+            feed[SIZES] = np.resize(sizes or [(width, height)], (self.batch, 2))
         typed: Outputs = {
             name: value.astype(_TYPES[self._inputs[name].type], copy=False) for name, value in feed.items()
         }

@@ -40,14 +40,18 @@ def given_features(features: Any, box_count: int, length: int | None = None) -> 
     return table
 
 
+def score_feature(scores: Any, squash: Squash) -> Any:
+    """Return the detector's scores as log-odds."""
+    if squash.slope:
+        return (squash.slope * scores + squash.offset).clip(-_LARGEST_VALUE, _LARGEST_VALUE)
+    scores = np.minimum(np.maximum(scores, _LEAST_SURE), _SUREST)
+    return np.log(scores / (1 - scores))
+
+
 def local_features(scores: np.ndarray, squash: Squash, given: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return the float32 features of some rows."""
-    features, chosen = np.ones((len(rows), GIVEN + given.shape[1]), np.float32), scores[rows].astype(np.float64)
-    if squash.slope:
-        features[:, SCORE] = (squash.slope * chosen + squash.offset).clip(-_LARGEST_VALUE, _LARGEST_VALUE)
-    else:
-        chosen = np.minimum(np.maximum(chosen, _LEAST_SURE), _SUREST)
-        features[:, SCORE] = np.log(chosen / (1 - chosen))
+    features = np.ones((len(rows), GIVEN + given.shape[1]), np.float32)
+    features[:, SCORE] = score_feature(scores[rows].astype(np.float64), squash)
     if given.shape[1]:
         features[:, GIVEN:] = given[rows]
         if (bad := ~(np.abs(features) <= _LARGEST_VALUE).all(axis=1)).any():
