@@ -7,9 +7,7 @@ import typer
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from boxwise fit.")]
 MinScore = Annotated[float | None, typer.Option(metavar="S", help="Drop boxes whose probability is below this.")]
-MaxBoxes = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Boxes to keep in an image: 100, or more if fitted on crowds.")
-]
+MaxBoxes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Keep at most this many boxes in an image.")]
 Goal = Annotated[
     str | None,
     typer.Option("--operating-point", metavar="GOAL", help='"best F1", "precision at least P" or "recall at least R".'),

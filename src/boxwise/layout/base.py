@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from boxwise._support.archive import Archive, write_archive
-from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import progress, remark
 from boxwise._support.threads import image_spans, in_threads
@@ -21,7 +21,7 @@ from boxwise.data.source_map import SourceMap
 from boxwise.grouping import find_groups
 from boxwise.grouping.fitted import RemembersImages, fingerprints
 from boxwise.layout.batch import Batch, one_image
-from boxwise.layout.calibration import Finished, calibrated, finish, fit_calibration
+from boxwise.layout.calibration import LIKELY, Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.explanation import Account, Outcome
 from boxwise.layout.operating import HeldOutCounts
@@ -54,7 +54,7 @@ class LayoutModel(RemembersImages, ABC):
 
     Attributes:
         catalog: the classes of the fitted detections, with the truth's names if they had none, then the truth's others.
-        max_boxes: how many boxes it keeps for each image, unless told otherwise.
+        max_boxes: how many boxes it keeps for each image when given no threshold or limit. Likely ones come on top.
         summary: what it was fitted on, its held-out figures, and what it chose.
         sources: the sources that it was fitted on, with their `names`; false for one.
         table: its weights for each pair of classes.
@@ -83,7 +83,8 @@ class LayoutModel(RemembersImages, ABC):
     def _gains(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the int64 rows, float32 boxes and float32 gains of the candidates, image by image.
 
-        At most `limit` of an image's will be kept. Search with `_search_table`, which has the user's rules.
+        It may stop after an image's best `limit`; no gain depends on that. Search with `_search_table`, which has
+        the user's rules.
         """
 
     @abstractmethod
@@ -99,7 +100,7 @@ class LayoutModel(RemembersImages, ABC):
         """Take back what `_weights` gave, checking all that kernels rely on."""
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("catalog", "summary", "max_boxes", "squash", "rules", "table", "_class_map", "_counts"):
+        if name in ("catalog", "summary", "max_boxes", "squash", "rules", "table", "_class_map", "_counts", "_merges"):
             raise BoxwiseError("The model is not fitted. Call fit first, or open a saved one with boxwise.load.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -183,16 +184,26 @@ class LayoutModel(RemembersImages, ABC):
             raise BoxwiseError(f"The lowest score to keep is {min_score}. Scores are probabilities: give 0 to 1.")
         return np.maximum(floors, np.float32(min_score))
 
-    def _limit(self, max_boxes: int | None) -> int:
-        if max_boxes is not None and not max_boxes >= 1:
+    def _limit(self, max_boxes: int | None, min_score: float | None, goal: str | None) -> int | None:
+        """Return the most boxes to keep in an image. None is `self.max_boxes`, and any further likely ones."""
+        if max_boxes is None:
+            return None if min_score is None and goal is None else MAX_BOXES_PER_IMAGE
+        if not max_boxes >= 1:
             raise BoxwiseError(f"The most boxes to keep is {max_boxes}. Give 1 or more.")
-        return self.max_boxes if max_boxes is None else int(min(max_boxes, MAX_BOXES_PER_IMAGE))
+        return int(min(max_boxes, MAX_BOXES_PER_IMAGE))
 
-    def _keep(self, batch: Batch, floors: np.ndarray, limit: int) -> Finished:
-        rows, boxes, gains = self._gains(batch, max(limit, self.max_boxes))
-        if self._enforcer.drops_boxes:
-            gains[self._enforcer.blame(rows, boxes, gains, batch.labels, batch.offsets) >= 0] = -np.inf
-        return finish(rows, boxes, gains, batch.labels, batch.offsets, self._knots, floors, limit)
+    def _keep(self, batch: Batch, floors: np.ndarray, limit: int | None) -> Finished:
+        most, exempt = (self.max_boxes, LIKELY) if limit is None else (limit, np.inf)
+        # Most images need only their first boxes looked at. Where rules drop some, any box may move up.
+        depth = MAX_BOXES_PER_IMAGE if self._enforcer.drops_boxes else max(most, self.max_boxes)
+        while True:
+            rows, boxes, gains = self._gains(batch, depth)
+            if self._enforcer.drops_boxes:
+                gains[self._enforcer.blame(rows, boxes, gains, batch.labels, batch.offsets) >= 0] = -np.inf
+            kept, crowded = finish(rows, boxes, gains, batch.labels, batch.offsets, self._knots, floors, most, exempt)
+            if not crowded or depth == MAX_BOXES_PER_IMAGE:
+                return kept
+            depth = MAX_BOXES_PER_IMAGE
 
     def _one_of_sources(
         self, boxes: Any, scores: Any, classes: Any, size: Any, features: Any, sources: Any, windows: Any
@@ -231,14 +242,15 @@ class LayoutModel(RemembersImages, ABC):
             sources: for a model of several sources, each box's: a name, or a position in `model.sources.names`.
             windows: (n, 4) the part of the image that each box's source looked at; NaN for all of it.
         """
-        floors, limit = self._floors(min_score, operating_point, per_class), self._limit(max_boxes)
+        floors, limit = (
+            self._floors(min_score, operating_point, per_class),
+            self._limit(max_boxes, min_score, operating_point),
+        )
         if self._merges or sources is not None or windows is not None:
             batch, given = self._one_of_sources(boxes, scores, classes, size, features, sources, windows)
         else:
             batch, given = one_image(self._class_map, self._score_range, boxes, scores, classes, size, features)
-        rows, boxes, scores, best_cut = self._keep(batch, floors, limit)
-        if best_cut > 0.5 and max_boxes is None:
-            self._warn_of_cut()
+        rows, boxes, scores = self._keep(batch, floors, limit)
         return Kept(boxes, scores, given.take(rows), rows)
 
     def apply(
@@ -251,7 +263,10 @@ class LayoutModel(RemembersImages, ABC):
         per_class: bool = False,
     ) -> Detections:
         """Post-process a data set, with the options of a call on one image. Extra columns follow their boxes."""
-        floors, limit = self._floors(min_score, operating_point, per_class), self._limit(max_boxes)
+        floors, limit = (
+            self._floors(min_score, operating_point, per_class),
+            self._limit(max_boxes, min_score, operating_point),
+        )
         extras, found = found.extras, self.sources.settled(in_pixels(found))
         whole = Batch.of(found, self.labels_of(found))
         check_likeness(self.summary, found, self._class_map, probabilities=not self.squash.slope)
@@ -262,9 +277,7 @@ class LayoutModel(RemembersImages, ABC):
                 advance(span[1] - span[0])
                 return kept
 
-            rows, boxes, scores, cuts = zip(*in_threads(keep, image_spans(found.offsets)), strict=True)
-        if max(cuts) > 0.5 and max_boxes is None:
-            self._warn_of_cut()
+            rows, boxes, scores = zip(*in_threads(keep, image_spans(found.offsets)), strict=True)
         found = replace(found, extras=extras)
         return found.take(np.concatenate(rows), boxes=np.concatenate(boxes), scores=np.concatenate(scores))
 
@@ -272,12 +285,6 @@ class LayoutModel(RemembersImages, ABC):
         """Return each box's position in `catalog`. A class that the model lacks gets one past the end."""
         labels = self._class_map.of_catalog(found.classes)
         return labels[found.labels]
-
-    def _warn_of_cut(self) -> None:
-        warn(
-            f"The limit of {self.max_boxes} boxes an image cut off likely objects: the fitted images held fewer. "
-            "Raise max_boxes (--max-boxes), or fit on images like these."
-        )
 
     def explain(
         self,
@@ -303,8 +310,11 @@ class LayoutModel(RemembersImages, ABC):
         wanted = np.arange(len(batch.scores)) if index is None else np.ravel(index)
         if wanted.size and not (wanted.dtype.kind in "iu" and 0 <= wanted.min() <= wanted.max() < len(batch.scores)):
             raise BoxwiseError(f"There is no box {index}. The image has {len(batch.scores)} boxes, counted from 0.")
-        floors, limit = self._floors(min_score, operating_point, per_class), self._limit(max_boxes)
-        searched = max(limit, self.max_boxes)
+        floors, limit = (
+            self._floors(min_score, operating_point, per_class),
+            self._limit(max_boxes, min_score, operating_point),
+        )
+        searched = MAX_BOXES_PER_IMAGE
         rows, moved, gains = self._gains(batch, searched)
         blame = self._enforcer.blame(rows, moved, gains, batch.labels, batch.offsets)
         outcome = Outcome(

@@ -9,8 +9,13 @@ from boxwise._jit.compiling import kernel
 from boxwise._jit.lanes import WIDTH, exp, load, padded, store
 from boxwise.ops.spatial import best_first
 
-# Rows, boxes, scores, and the best score that the limit cut off.
-Finished = tuple[np.ndarray, np.ndarray, np.ndarray, float]
+# Rows, boxes and scores, image by image and best first.
+Finished = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+# Where no limit is asked for, a box this likely is never cut.
+LIKELY = 0.5
+# A box that the detector gives this probability is searched, however many better ones its image has.
+WORTH_SEARCHING = 0.1
 
 _MOST_PIECES = 10
 _HITS_PER_PIECE = 150
@@ -83,28 +88,32 @@ def finish(
     knots: np.ndarray,
     floors: np.ndarray,
     limit: int,
-) -> Finished:
-    """Sort each image's boxes, calibrate them, and keep up to `limit` that reach their class's floor.
+    exempt: float,
+) -> tuple[Finished, bool]:
+    """Calibrate each image's boxes, and keep the best `limit` of those that reach their class's floor.
 
-    The last of `floors` serves all labels past it.
+    The last of `floors` serves all labels past it. The limit cuts no box that scores `exempt` or more. Also says
+    whether such boxes filled an image.
     """
     kept_rows, kept_boxes = np.empty(len(rows), np.int64), np.empty((len(rows), 4), np.float32)
-    scores, count, stop, best_cut = np.empty(len(rows), np.float32), 0, 0, 0.0
-    probabilities = calibrated(gains, knots)
+    scores, count, at, crowded = np.empty(len(rows), np.float32), 0, 0, False
+    probabilities, places = calibrated(gains, knots), np.empty(len(rows), np.int64)
     for image in range(len(offsets) - 1):
-        start, full, score = stop, count + limit, np.float32(1)
-        while stop < len(rows) and rows[stop] < offsets[image + 1]:
-            stop += 1
-        for place in best_first(gains[start:stop]):
-            at = np.uint64(start + place)
+        passed, full, score = count, count + limit, np.float32(1)
+        while at < len(rows) and rows[at] < offsets[image + 1]:
+            floor = floors[min(np.uint64(labels[np.uint64(rows[at])]), np.uint64(len(floors) - 1))]
+            places[passed - count], scores[passed] = at, gains[at]
+            passed += (gains[at] > -np.inf) & (probabilities[at] >= floor)
+            at += 1
+        for place in best_first(scores[count:passed]):
+            box = np.uint64(places[place])
             # Rounding must not put a worse box ahead.
-            score = min(score, probabilities[at])
-            if gains[at] > -np.inf and score >= floors[min(np.uint64(labels[rows[at]]), np.uint64(len(floors) - 1))]:
-                if count == full:
-                    best_cut = max(best_cut, float(score))
-                    break
-                kept_rows[count], scores[count] = rows[at], score
-                for edge in range(4):
-                    kept_boxes[np.uint64(count), edge] = boxes[at, edge]
-                count += 1
-    return kept_rows[:count], kept_boxes[:count], scores[:count], best_cut
+            score = min(score, probabilities[box])
+            if count >= full and score < exempt:
+                break
+            kept_rows[count], scores[count] = rows[box], score
+            for edge in range(4):
+                kept_boxes[np.uint64(count), edge] = boxes[box, edge]
+            count += 1
+            crowded |= count >= full and score >= exempt
+    return (kept_rows[:count], kept_boxes[:count], scores[:count]), crowded

@@ -25,7 +25,7 @@ def traced(batch, mix=None, declared=ONE_SOURCE):
         Network.linear(len(declared.evidence), 1, 4.0 * (np.array(SCORE_TERMS) == "log-odds")),
         PairTable.empty(300),
     )
-    return Pipeline(weights).traced(batch, 2000, edges=True)
+    return Pipeline(weights, 2000).traced(batch, edges=True)
 
 
 def one_image(boxes, scores, labels, size=(500, 500)):

@@ -142,13 +142,12 @@ def test_signed_margins_work_like_probabilities(model, fresh):
         model.apply(margins(found))
 
 
-@pytest.mark.filterwarnings("ignore:The limit")
 @given(scenes())
 def test_any_boxes_give_finite_output_and_explanations_that_add_up(model, scene):
     kept = model(*scene)
     assert np.isfinite(kept.boxes).all()
     assert np.all((kept.scores >= 0) & (kept.scores <= 1))
-    assert len(set(kept.index)) == len(kept.index) <= 100
+    assert len(set(kept.index)) == len(kept.index) <= max(100, (kept.scores >= 0.5).sum())
     scores = dict(zip(kept.index.tolist(), kept.scores.tolist(), strict=True))
     for explanation in model.explain(*scene, index=np.arange(0, len(scene[1]), 7)):
         assert (explanation.fate == "kept") == (explanation.index in scores)
@@ -169,13 +168,6 @@ def test_soft_nms_as_the_fallback_is_explained_too(copy, fresh):
     kept = copy(*image(fresh[0]))
     explained = copy.explain(*image(fresh[0]), index=kept.index)
     np.testing.assert_allclose([box.score for box in explained], kept.scores, atol=1e-4)
-
-
-def test_a_limit_that_cuts_off_likely_objects_is_not_silent(model):
-    crowd = image(made_up(1, objects=400, side=5000)[0])
-    with pytest.warns(BoxwiseWarning, match="max_boxes"):
-        assert len(model(*crowd).index) == 100
-    assert (model(*crowd, max_boxes=1000).scores > 0.5).sum() > 200
 
 
 def test_scores_are_probabilities_and_operating_points_hold_on_fresh_images(model, fresh):

@@ -39,7 +39,7 @@ class Layout(LayoutModel):
     def _adopt(self, rules: Rules) -> None:
         super()._adopt(rules)
         self._ranker: Ranker = (
-            LearnedRanker(self.chosen._replace(table=self._search_table), sheltering=bool(rules.nested))
+            LearnedRanker(self.chosen._replace(table=self._search_table), self.max_boxes, sheltering=bool(rules.nested))
             if isinstance(self.chosen, Weights)
             else HandMadeRanker(self.chosen, self.summary.tuned_nms, self._counts.objects > 0)
         )

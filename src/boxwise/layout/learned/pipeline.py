@@ -11,7 +11,7 @@ from boxwise._jit.parcels import Parcel, parcelled
 from boxwise.data.batch import Batch
 from boxwise.layout.learned.evidence import describe_edges, move_and_describe, reduce_neighbours, scene_of
 from boxwise.layout.learned.features import ONE_SOURCE, SCORE_TERMS
-from boxwise.layout.learned.prune import candidates_of, count_candidates, room_for, turn_to_log_odds
+from boxwise.layout.learned.prune import candidates_of, count_candidates, depth_for, room_for, turn_to_log_odds
 from boxwise.layout.learned.refine import edge_moves
 from boxwise.layout.learned.score import starting_state
 from boxwise.layout.learned.weights import Weights
@@ -50,6 +50,7 @@ class Plan(NamedTuple):
     """All that the kernel needs beside the images."""
 
     weights: Weights
+    room: int
     search: Search
     traces_scores: bool
     traces_edges: bool
@@ -60,28 +61,28 @@ _NO_TRACE = Trace(*[np.empty((0, 0), np.float32)] * 3, np.empty((0, EVENT_COLUMN
 
 
 class Pipeline:
-    """Runs a set of weights on images whose scores are probabilities. `sheltering` honours the table's flags."""
+    """Runs a set of weights on images whose scores are probabilities.
 
-    def __init__(self, weights: Weights, *, sheltering: bool = False) -> None:
-        self.weights, self._search = weights, SEARCH._replace(mutual=sheltering)
-        self._plan = parcelled(Plan(weights, self._search, traces_scores=False, traces_edges=False, trace=_NO_TRACE))
+    `max_boxes` is the model's own, which sets how many boxes are searched. `sheltering` honours the table's flags.
+    """
 
-    def gains(self, batch: Batch, limit: int) -> Gains:
-        return _run_images(
-            batch.boxes, batch.scores, batch.labels, batch.offsets, batch.sizes, self._plan, room_for(limit)
-        )
+    def __init__(self, weights: Weights, max_boxes: int, *, sheltering: bool = False) -> None:
+        self.weights, self.max_boxes, search = weights, max_boxes, SEARCH._replace(mutual=sheltering)
+        self._plan = parcelled(Plan(weights, room_for(max_boxes), search, False, False, _NO_TRACE))
 
-    def traced(self, batch: Batch, limit: int, *, edges: bool = False, events: bool = False) -> tuple[Gains, Trace]:
-        columns = int(np.minimum(np.diff(batch.offsets), room_for(limit)).sum())
+    def gains(self, batch: Batch, limit: int = 0) -> Gains:
+        """Return each image's candidates, and enough of its tail to keep `limit` boxes."""
+        return _run_images(*batch[:5], self._plan, room_for(max(limit, self.max_boxes)))
+
+    def traced(self, batch: Batch, limit: int = 0, *, edges: bool = False, events: bool = False) -> tuple[Gains, Trace]:
+        plan, columns = self._plan.content, int(batch.offsets[-1] - batch.offsets[0])
         heights = len(ONE_SOURCE.evidence), len(SCORE_TERMS), 4 * len(ONE_SOURCE.edge_inputs) * edges
-        tables = [np.zeros((height, columns), np.float32) for height in heights]
-        search, event_count = self._search._replace(sums_terms=True, logs_events=events), 16 * columns * events
+        tables, event_count = [np.zeros((height, columns), np.float32) for height in heights], 8 * columns * events
+        search = plan.search._replace(sums_terms=True, logs_events=events)
         while True:
             trace = Trace(*tables, np.empty((event_count, EVENT_COLUMNS)), np.zeros(1, np.int64))
-            plan = parcelled(Plan(self.weights, search, traces_scores=True, traces_edges=edges, trace=trace))
-            gains = _run_images(
-                batch.boxes, batch.scores, batch.labels, batch.offsets, batch.sizes, plan, room_for(limit)
-            )
+            plan = plan._replace(search=search, traces_scores=True, traces_edges=edges, trace=trace)
+            gains = _run_images(*batch[:5], parcelled(plan), room_for(max(limit, self.max_boxes)))
             # The first guess at the count of events is nearly always enough.
             if (event_count := trace.event_count[0]) <= len(trace.events):
                 used = [table[:, : len(gains[0])] for table in tables]
@@ -139,10 +140,10 @@ def _run_images(
     offsets: np.ndarray,
     sizes: np.ndarray,
     parcel: Parcel,
-    room: int,
+    limit: int,
 ) -> Gains:
-    weights, search, traces_scores, traces_edges, trace = parcel.content
-    most, done = min(offsets[-1] - offsets[0], room * len(sizes)), 0
+    weights, room, search, traces_scores, traces_edges, trace = parcel.content
+    most, done = offsets[-1] - offsets[0], 0
     output = np.empty(most, np.int64), np.empty((most, 4), np.float32), np.empty((1, most + WIDTH), np.float32)
     for image in range(len(sizes)):
         start, stop = offsets[image], offsets[image + 1]
@@ -150,8 +151,9 @@ def _run_images(
             continue
         own_labels = labels[start:stop]
         raw = build_index(boxes[start:stop], scores[start:stop], own_labels)
-        kept = survivors(raw, own_labels, weights.prune_ious, room)
-        count = count_candidates(raw, kept, weights.tail[0])
+        kept = survivors(raw, own_labels, weights.prune_ious, depth_for(scores[start:stop], limit))
+        count = count_candidates(raw, kept, weights.tail[0], room)
+        kept = kept[: max(count, limit)]
         _put_tail(output, done + count, raw, kept[count:], start, labels, weights)
         candidates = candidates_of(raw, kept[:count])
         kinds = np.empty(candidates.cells.shape[1], np.int64)

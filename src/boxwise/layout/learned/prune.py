@@ -4,6 +4,7 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, step
 from boxwise._jit.lanes import WIDTH, load, padded, store
+from boxwise.layout.calibration import WORTH_SEARCHING
 from boxwise.layout.learned.features import log_odds
 from boxwise.ops.spatial import RANK, SCORE, Index, bound_leaves, empty_index
 
@@ -17,12 +18,25 @@ def room_for(limit: int) -> int:
 
 
 @inlined
-def count_candidates(raw: Index, kept: np.ndarray, floor: float) -> int:
-    """Return how many of the slots that NMS `kept` are candidates. The count is rounded up to whole lanes."""
-    strong = 0
+def depth_for(scores: np.ndarray, limit: int) -> int:
+    """Return how far NMS must go to find `limit` boxes, and every candidate."""
+    sure = 0
+    for score in scores:
+        sure += score >= np.float32(WORTH_SEARCHING)
+    return max(limit, sure)
+
+
+@inlined
+def count_candidates(raw: Index, kept: np.ndarray, floor: float, room: int) -> int:
+    """Return how many of the slots that NMS `kept` are candidates: those that reach `floor`, in whole lanes.
+
+    Past the first `room`, they must also be worth searching.
+    """
+    strong = sure = 0
     for slot in kept:
         strong += raw.cells[SCORE, slot] >= floor
-    return min(max(padded(strong), FEWEST_CANDIDATES), len(kept))
+        sure += raw.cells[SCORE, slot] >= max(floor, np.float32(WORTH_SEARCHING))
+    return min(min(max(padded(strong), FEWEST_CANDIDATES), max(room, sure)), len(kept))
 
 
 @step

@@ -96,7 +96,7 @@ class Trainer:
 
     def _edge_samples(self, chunk: Chunk) -> tuple[Samples, np.ndarray]:
         """Return the edges of the candidates that lie near an object, and the images that they come from."""
-        (rows, _, _), trace = Pipeline(self._start).traced(Batch.of(chunk.found), self._limit, edges=True)
+        (rows, _, _), trace = Pipeline(self._start, self._limit).traced(Batch.of(chunk.found), edges=True)
         candidates = chunk.found.take(rows)
         objects, overlaps = best_overlap(candidates, chunk.truth)
         kinds, first = self._start.kinds[candidates.labels], match(candidates, chunk.truth).hits & 1 == 1
@@ -131,7 +131,7 @@ class Trainer:
 
     def _search(self, chunk: Chunk, weights: Weights, seed: Sequence[int], pairs: bool) -> _Searched:
         """Search a chunk, and label each candidate by what it hit in the order chosen."""
-        (rows, boxes, gains), trace = Pipeline(weights).traced(Batch.of(chunk.found), self._limit, events=pairs)
+        (rows, boxes, gains), trace = Pipeline(weights, self._limit).traced(Batch.of(chunk.found), events=pairs)
         chosen = chunk.found.take(rows, boxes=boxes, scores=gains)
         matches, kinds = match(chosen, chunk.truth), weights.kinds[chosen.labels]
         share_hit = np.bitwise_count(matches.hits) / len(IOU_THRESHOLDS)
@@ -175,7 +175,7 @@ class Trainer:
 
     def output(self, found: Detections, weights: Weights) -> Detections:
         """Return each image's best boxes under `weights`, with gains as scores."""
-        rows, boxes, gains = Pipeline(weights).gains(Batch.of(found), self._limit)
+        rows, boxes, gains = Pipeline(weights, self._limit).gains(Batch.of(found))
         return best_boxes(found.take(rows, boxes=boxes, scores=gains), self._limit)
 
 

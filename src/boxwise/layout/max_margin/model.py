@@ -105,8 +105,8 @@ class MaxMarginLayout(LayoutModel):
 
     def _adopt(self, rules: Rules) -> None:
         super()._adopt(rules)
-        nms_iou = self.summary.tuned_nms.setting
-        self._scorer = Scorer(self.local_weights, self._search_table, self._learned, nms_iou, self.squash, self.ranking)
+        settings = self.summary.tuned_nms.setting, self.squash, self.ranking, self.max_boxes
+        self._scorer = Scorer(self.local_weights, self._search_table, self._learned, *settings)
 
     def _gains(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._scorer.gains(batch, limit)

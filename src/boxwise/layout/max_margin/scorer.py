@@ -8,6 +8,7 @@ import numpy as np
 
 from boxwise.data.scales import Squash
 from boxwise.layout.batch import Batch
+from boxwise.layout.calibration import WORTH_SEARCHING
 from boxwise.layout.explanation import Account, Term, relation_words, suppressor_of
 from boxwise.layout.max_margin.features import BIAS, GIVEN, SCORE, given_features, local_features
 from boxwise.layout.max_margin.inference import UNTIL_NO_GAIN, Windows, local_scores
@@ -36,6 +37,8 @@ class Scorer:
     nms_iou: float
     squash: Squash
     ranking: str
+    # So many of an image's boxes are searched, and further ones that are worth it. The rest keep their local score.
+    room: int
 
     @cached_property
     def _ious(self) -> np.ndarray:
@@ -43,6 +46,15 @@ class Scorer:
 
     def candidates(self, batch: Batch, limit: int) -> np.ndarray:
         return nms_images(batch.boxes, batch.scores, batch.labels, batch.offsets, self._ious, limit)
+
+    def _pruned(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that pruning leaves, and which of them are searched."""
+        rows = self.candidates(batch, len(batch.scores))
+        starts = rows.searchsorted(batch.offsets)
+        ranks = np.arange(len(rows)) - starts[:-1].repeat(np.diff(starts))
+        searched = (ranks < self.room) | (self.squash(batch.scores[rows]) >= WORTH_SEARCHING)
+        kept = searched | (ranks < limit)
+        return rows[kept], searched[kept] & self.learned.take(batch.labels[rows[kept]], mode="clip")
 
     def _features(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
         given = given_features(batch.features, len(batch.scores), self.local.shape[1] - GIVEN)
@@ -55,9 +67,8 @@ class Scorer:
 
     def gains(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the candidates' rows, boxes and gains. All but the best label of a window gain −∞."""
-        rows = self.candidates(batch, limit)
+        rows, searched = self._pruned(batch, limit)
         everything = self.windows(batch, rows)
-        searched = self.learned.take(everything.labels, mode="clip")
         windows = everything if searched.all() else self.windows(batch, rows[searched])
         gains, best = windows.ranked(self.ranking)
         everything.local[searched] = np.where(best == np.arange(len(best)), gains, -np.inf)
@@ -65,8 +76,8 @@ class Scorer:
 
     def accounts(self, batch: Batch, limit: int, wanted: Sequence[int]) -> list[Account]:
         """Return the reasons for some rows of a one-image batch."""
-        kept = self.candidates(batch, limit)
-        rows = kept[self.learned.take(batch.labels[kept], mode="clip")]
+        kept, searched = self._pruned(batch, limit)
+        rows = kept[searched]
         windows = self.windows(batch, rows)
         events, (gains, best) = windows.events(UNTIL_NO_GAIN), windows.ranked(self.ranking)
         events = events[np.isfinite(events[:, EFFECT]) & (events[:, EFFECT] != 0)]

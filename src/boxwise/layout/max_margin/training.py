@@ -78,7 +78,8 @@ class Training:
     def scorer(self, vector: np.ndarray) -> Scorer:
         local, pair = self.space.expand(vector)
         local[~self._learned, SCORE] = max(local[-1, SCORE], _LEAST_SLOPE)
-        return Scorer(local, self.space.table(pair), self._learned, self._nms_iou, self._tuner.squash, self._ranking)
+        settings = self._nms_iou, self._tuner.squash, self._ranking, self._tuner.judge.limit
+        return Scorer(local, self.space.table(pair), self._learned, *settings)
 
     def pair_counts(self) -> np.ndarray:
         counts = np.zeros(self.space.pair_shape, np.int64)
