@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 from boxwise import BoxwiseError, BoxwiseWarning
+from boxwise.data.groups import Groups
+from boxwise.grouping import with_copies
 from boxwise.joint import words
 from boxwise.joint.codebook import Codebook
 from boxwise.joint.sift import describe, keypoint_places
@@ -112,5 +114,5 @@ def test_an_image_gives_the_same_words_however_it_is_stored(tmp_path):
 
 
 def test_copies_of_an_image_share_a_fold(files):
-    folds = WordReader(files * 2, 64, False).deal(3, 0).tolist()
+    folds = with_copies(Groups.singles(2 * len(files)), WordReader(files * 2, 64, False).digests).folds(0, 3).tolist()
     assert folds[:3] == folds[3:] and sorted(folds[:3]) == [0, 1, 2]

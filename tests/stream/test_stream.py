@@ -10,7 +10,7 @@ from synthetic import made_up
 import boxwise
 from boxwise import BoxwiseError, read_detections, stream, write_detections, write_truth
 from boxwise.formats import read_pair, to_frame
-from boxwise.layout import base
+from boxwise.layout import fit_input
 from boxwise.stream import batches, table
 
 
@@ -166,7 +166,7 @@ def test_a_damaged_part_is_named(cli, tmp_path, truth_file):
 
 def test_fit_reads_a_seeded_sample_of_whole_images(tmp_path, truth_file, monkeypatch):
     source = save(scattered(), tmp_path / "parts")
-    monkeypatch.setattr(base, "MAX_FIT_BOXES", 300)
+    monkeypatch.setattr(fit_input, "MAX_FIT_BOXES", 300)
     found, truth = stream.read_for_fit(source, truth_file)
     assert 200 < len(found) <= 300
     assert found.images == stream.read_for_fit(source, truth_file)[0].images

@@ -25,7 +25,6 @@ def _introduce() -> None:
 
 
 def _show_layout(output: Path) -> None:
-    from boxwise.cli.fit import print_summary
     from boxwise.demo.folder import demo_folder
     from boxwise.demo.pipeline import FILES, FOLDERS, TEST_SCENES, run_demo
 
@@ -33,7 +32,7 @@ def _show_layout(output: Path) -> None:
         _introduce()
         summary, rows = run_demo(draft)
     print()
-    print_summary(summary)
+    print(summary)
     print(f"\nOn {TEST_SCENES} fresh pages:\n")
     print(rows)
     print(f"\nThe files are in {printable(output)}:\n")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.sources import SEVERAL, one_or_several
-from boxwise.cli.text import print_table, printable
+from boxwise.cli.text import printable
 
 if TYPE_CHECKING:
     from boxwise.layout.base import LayoutModel
-    from boxwise.layout.summary import Summary
 
 
 class Method(StrEnum):
@@ -41,6 +41,9 @@ def command(
     reading: Reading,
     method: Annotated[Method, typer.Option(help="Which model to fit.")] = Method.learned,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The same input and seed give the same model.")] = 0,
+    groups: GroupsOption = "auto",
+    same_scenes: SameScenes = False,
+    empty_images: EmptyImages = None,
     exclusive: Annotated[list[str] | None, _rule("A,B,...", "these classes exclude each other on one object.")] = None,
     nested: Annotated[list[str] | None, _rule("INNER,OUTER", "the first class may lie inside the second.")] = None,
     at_most: Annotated[list[str] | None, _rule("CLASS=N", "at most N of this class in an image.")] = None,
@@ -73,8 +76,8 @@ def command(
         found, labelled = reading.pair(raw, truth)
     else:
         found, labelled = read_for_fit(detections, truth, reading=reading.keywords(), seed=seed)
-    model.fit(found, labelled).save(output)
-    print_summary(model.summary)
+    model.fit(found, labelled, groups=groups, same_scenes=same_scenes, empty_images=empty_images).save(output)
+    print(model.summary)
     if (point := model.operating_point("best F1")).met:
         print(f"Best F1 is {point.f1:.3f}, at a score threshold of {point.threshold:g}.")
     print(f"Saved {printable(output)}")
@@ -92,26 +95,3 @@ def _set_rules(model: "LayoutModel", exclusive: list[str], nested: list[str], at
         raise BoxwiseError("--at-most takes a class and a count. Write it like ball=1.")
     limits: dict[str | int, int] = {name.strip(): int(count) for name, _, count in quotas}
     model.set_rules(exclusive=groups, nested=[(inner, outer) for inner, outer in pairs], at_most=limits)
-
-
-def print_summary(summary: "Summary") -> None:
-    print(
-        f"Held-out figures, from {summary.folds}-fold cross-validation over {summary.images:,} images "
-        f"with {summary.objects:,} objects:\n"
-    )
-    rows = (
-        ("tuned NMS", summary.tuned_nms, summary.nms_figures),
-        ("best hand-made", summary.best_hand_made, summary.hand_made_figures),
-        ("boxwise", "", summary.model_figures),
-    )
-    print_table(
-        ("method", "setting", "AP", "AP50"),
-        ((name, rule, f"{100 * figures.ap:.2f}", f"{100 * figures.ap50:.2f}") for name, rule, figures in rows),
-        text_columns=2,
-    )
-    gain = summary.gain
-    print(
-        f"\nGain over tuned NMS: {100 * gain.ap:+.2f} AP (95% interval {100 * gain.low:+.2f} to {100 * gain.high:+.2f})"
-        f" and {100 * gain.ap50:+.2f} AP50 ({100 * gain.low50:+.2f} to {100 * gain.high50:+.2f})."
-    )
-    print(printable(summary.choice))

@@ -1,4 +1,4 @@
-"""The options that say which images belong together."""
+"""The options that say which images belong together, and which are labelled."""
 
 from typing import Annotated
 
@@ -9,4 +9,8 @@ GroupsOption = Annotated[
 ]
 SameScenes = Annotated[
     bool, typer.Option("--same-scenes", help="The model is for these very scenes: hold out stretches of time.")
+]
+EmptyImages = Annotated[
+    str | None,
+    typer.Option(metavar="WHAT", help="unlabelled or background: images without objects, where that is in doubt."),
 ]

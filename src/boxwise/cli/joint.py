@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.text import print_table, printable
 
@@ -57,6 +58,9 @@ def fit(
     rivals: Annotated[bool, typer.Option(help="Weigh other classes' claims to the same place.")] = True,
     memory: Annotated[float | None, typer.Option(metavar="GB", help="Approximate kernels beyond this size.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the codebook and the folds.")] = 0,
+    groups: GroupsOption = "auto",
+    same_scenes: SameScenes = False,
+    empty_images: EmptyImages = None,
     cache: _Cache = None,
     no_cache: _NoCache = False,
 ) -> None:
@@ -70,7 +74,8 @@ def fit(
     model = JointDetector(weights, also=also or (), rivals=rivals, memory=memory, seed=seed, **settings)
     reading = replace(reading, images=reading.images or folder)
     found, objects = reading.pair(candidates, truth) if candidates else (None, reading.truth(truth))
-    model.fit(folder, objects, found, split=reading.split, cache=not no_cache and (cache or True)).save(output)
+    images: dict = {"split": reading.split, "groups": groups, "same_scenes": same_scenes, "empty_images": empty_images}
+    model.fit(folder, objects, found, cache=not no_cache and (cache or True), **images).save(output)
     _print_summary(model)
     print(f"\nWrote {printable(output)}. For pictures, run boxwise joint show on it with -o DIR.")
 
@@ -155,7 +160,7 @@ def _print_summary(model: "JointDetector") -> None:
     print(f"Held-out figures on {model.image_count:,} images, with one box for each class and image:\n")
     totals = [(name, f"{100 * each.ap50:.1f}", f"{100 * each.image_ap:.1f}") for name, each in figures.items()]
     print_table(["ranked by", "AP50", "image AP"], totals)
-    print()
+    print(f"\n{printable(model.grouping)}\n" if model.grouping else "")
     compared, helpers = list(dict.fromkeys(("separate", model.weighting))), links(weights)
     rows = [
         (

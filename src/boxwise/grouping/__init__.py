@@ -1,6 +1,6 @@
 """Finding the images that belong together: frames of one video, tiles of one photograph, copies of one image."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
-from boxwise.grouping.families import Kinship, Names
+from boxwise.grouping.families import Kinship, Names, numbered
 from boxwise.grouping.given import given_groups
 from boxwise.grouping.likeness import Likeness, components, copy_weights
 from boxwise.grouping.sketch import Sketch
@@ -61,6 +61,16 @@ def find_groups(found: Detections | None, truth: Truth, groups: Grouping = "auto
     kept_whole = np.where(short[of_image], of_image, count + np.where(whole, alike, count + np.arange(count)))
     cut = stretches(np.where(short[of_image], len(sizes), of_image), in_time(names.ranks, links), kept_whole)
     return Groups(cut, weights, basis or "in order", same_scenes=True)
+
+
+def with_copies(groups: Groups, digests: Sequence[object]) -> Groups:
+    """Join the groups that hold one file twice, which shows even where its labels differ."""
+    originals = numbered(digests)
+    of_image = components(len(originals), np.hstack([_chained(originals), _chained(groups.of_image)]))
+    if groups.same_scenes or not 0 < of_image.max() < groups.of_image.max():
+        return groups
+    weights = np.minimum(groups.weights, 1 / np.bincount(originals)[originals], dtype=np.float32)
+    return Groups(of_image, weights, groups.basis or "as copies of one file")
 
 
 def _chained(groups: np.ndarray) -> np.ndarray:

@@ -36,12 +36,14 @@ class Names:
     """The images' names, taken apart.
 
     Attributes:
+        exported: by position, the name that an image had before Roboflow exported it.
         originals: a number for each image, shared by those that Roboflow made from one file.
         ranks: each image's place when names are sorted with their numbers as numbers.
     """
 
     def __init__(self, keys: Sequence[str] | Sequence[int]) -> None:
-        self._folders, self._parts, originals = [], [], []
+        self._folders, self._parts = [], []
+        self.exported: dict[int, tuple] = {}
         for at, key in enumerate(keys):
             *folders, name = path_parts(str(key).casefold()) or [""]
             self._folders.append(tuple(folder for folder in folders if not _PLAIN_FOLDERS.fullmatch(folder)))
@@ -49,8 +51,9 @@ class Names:
             parts: list = _NUMBER.split(exported[1] if exported else name)
             parts[1::2] = map(int, parts[1::2])
             self._parts.append(tuple(parts))
-            originals.append((self._folders[-1], exported[1]) if exported else at)
-        self.originals = numbered(originals)
+            if exported:
+                self.exported[at] = self._folders[-1], exported[1]
+        self.originals = numbered([self.exported.get(at, at) for at in range(len(keys))])
         whole = list(zip(self._folders, self._parts, strict=True))
         self.ranks = np.argsort(sorted(range(len(keys)), key=whole.__getitem__))
         self.depth = min(max((len(parts) // 2 for parts in self._parts), default=0), _MOST_NUMBERS)

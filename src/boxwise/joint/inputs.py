@@ -13,6 +13,7 @@ from boxwise.formats import find_images, read_detections, read_pair, read_truth
 from boxwise.formats.images import image_sizes
 from boxwise.formats.reference import files_of
 from boxwise.layout.classes import ClassMap
+from boxwise.layout.fit_input import labelled_positions
 from boxwise.pairing import pair
 from boxwise.pairing.conventions import Boxes, in_pixels
 from boxwise.pairing.images import usual_lookup
@@ -25,7 +26,9 @@ MAX_CLASSES = 100
 MIN_IMAGES, MAX_IMAGES = 6, 100_000
 
 
-def labelled_images(images: AnyPath, truth: Any, candidates: Any, split: str | None) -> tuple[list[Path], Truth, Any]:
+def labelled_images(
+    images: AnyPath, truth: Any, candidates: Any, split: str | None, empty_images: str | None = None
+) -> tuple[list[Path], Truth, Any]:
     """Return the truth's image files, the truth in pixels with every size known, and the candidates paired with it."""
     found = None
     if candidates is None:
@@ -42,6 +45,10 @@ def labelled_images(images: AnyPath, truth: Any, candidates: Any, split: str | N
     truth = _measured(truth, files)
     if found is not None:
         found, truth = pair(found, truth)
+    if len(kept := labelled_positions(found, truth, empty_images)) < len(files):
+        return labelled_images(
+            images, truth.take_images(kept), None if found is None else found.take_images(kept), split
+        )
     return files, truth, found
 
 

@@ -15,7 +15,8 @@ from boxwise._support.errors import BoxwiseError, import_extra, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import remark
 from boxwise.data.detections import Catalog, Detections
-from boxwise.grouping.fitted import RemembersImages, fingerprints
+from boxwise.grouping import Grouping, find_groups, with_copies
+from boxwise.grouping.fitted import FittedImages, RemembersImages
 from boxwise.joint.codebook import AXES, Codebook
 from boxwise.joint.decision import BOX, PRESENCE, ScoreScale
 from boxwise.joint.findings import Findings
@@ -50,6 +51,7 @@ class _Header:
     image_count: int
     needs_candidates: bool
     scores_are_probabilities: bool
+    grouping: str = ""
 
 
 class JointDetector(RemembersImages):
@@ -69,6 +71,7 @@ class JointDetector(RemembersImages):
     Attributes:
         catalog: the classes, which index every array by class.
         weighting: the name of the weights that `apply` uses: one of the above, or "given".
+        grouping: which images were held out together, in words.
         held_out: the figures of each weighting, and of the "candidates" by their own scores.
     """
 
@@ -105,7 +108,7 @@ class JointDetector(RemembersImages):
             self.weighting, self._given = "given", (read_weights(weights), os.fspath(weights))
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("catalog", "image_count", "_windows", "_scorers", "_baseline", "_fingerprints"):
+        if name in ("catalog", "image_count", "_windows", "_scorers", "_baseline", "_fitted"):
             raise BoxwiseError("The model is not fitted. Call fit first, or open a saved one with boxwise.load.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -139,6 +142,9 @@ class JointDetector(RemembersImages):
         *,
         split: str | None = None,
         cache: AnyPath | bool = True,
+        groups: Grouping = "auto",
+        same_scenes: bool = False,
+        empty_images: str | None = None,
     ) -> Self:
         """Learn from the truth's images, which are in the folder or data set `images`.
 
@@ -146,10 +152,12 @@ class JointDetector(RemembersImages):
             truth, candidates: as read by boxwise, or paths. Candidates must be from a detector that was not trained
                 on these images. Without any, the model learns to search for windows itself.
             cache: the folder for visual words, True for the default one, or False for none.
+            groups, same_scenes, empty_images: as for `Layout.fit`.
         """
         settings = self.settings
         with _one_thread_each():
-            files, truth, found = labelled_images(images, truth, candidates, split)
+            files, truth, found = labelled_images(images, truth, candidates, split, empty_images)
+            grouped = find_groups(found, truth, groups, same_scenes)
             classes = learnable_classes(truth, found)
             catalog = truth.classes.take(classes)
             given = given_weights(self._given[0], catalog, self._given[1]) if self.weighting == "given" else None
@@ -160,7 +168,10 @@ class JointDetector(RemembersImages):
             remark(f"Reading {len(files):,} images.")
             codebook = reader.learn_codebook(settings.words, settings.seed)
             reader.check_uncached(codebook)
-            bags, folds = reader.bags(codebook, range(len(files))), reader.deal(FOLDS, settings.seed)
+            bags, grouped = reader.bags(codebook, range(len(files))), with_copies(grouped, reader.digests)
+            folds = grouped.folds(settings.seed, FOLDS)
+            # Near-copies count once against the margin.
+            cost = settings.cost * float(grouped.weights.mean())
             if found is None:
                 remark(f"Learning to find windows for {len(classes)} classes.")
                 windows, regions = learn_windows(bags, truth, classes, folds, settings.words, settings.seed)
@@ -176,11 +187,11 @@ class JointDetector(RemembersImages):
 
             shown = true_regions(regions, truth, classes) if settings.train_on == "truth" else regions
             references, trained = self._train(
-                bags, shown, Answers.of(shown, truth, classes), folds, given, count, budget
+                bags, shown, Answers.of(shown, truth, classes), folds, given, count, budget, cost
             )
             remark("Measuring on held-out images.")
             margins = np.empty((len(trained), *answers.right.shape))
-            for fold in range(FOLDS):
+            for fold in np.unique(folds).tolist():
                 unseen = np.flatnonzero(folds == fold)
                 sets, their_bags = [each[fold] for each in trained.values()], [bags[at] for at in unseen.tolist()]
                 margins[:, unseen] = references.margins(sets, their_bags, regions.boxes[unseen])
@@ -190,7 +201,7 @@ class JointDetector(RemembersImages):
         self._baseline = answers.measure(np.stack([own_scores, own_scores], axis=2))
         self.catalog, self.image_count, self._codebook, self._windows = catalog, len(files), codebook, windows
         self._scale, self._references, self._scorers = scale, references, scorers
-        self._fingerprints = np.unique(fingerprints(truth))
+        self._fitted, self.grouping = FittedImages.of(truth, grouped), str(grouped)
         return self
 
     def _train(
@@ -202,6 +213,7 @@ class JointDetector(RemembersImages):
         given: np.ndarray | None,
         count: int,
         budget: float,
+        cost: float,
     ) -> tuple[References, dict[str, list[Classifiers]]]:
         """Train every weighting on one set of kernels, whose memory is free again on return."""
         remark("Computing kernels.")
@@ -211,7 +223,7 @@ class JointDetector(RemembersImages):
             remark(f"Training with {name} weights.")
             present = answers.right[..., PRESENCE]
             weights = given if name == "given" else None if name == "learned" else fixed_weights(name, present)
-            trained[name] = train_classifiers(examples, weights, self.settings.cost, count, budget)
+            trained[name] = train_classifiers(examples, weights, cost, count, budget)
         return references, trained
 
     def apply(self, images: Any, candidates: Any = None, *, weights: str | None = None, **options: Any) -> Detections:
@@ -268,9 +280,15 @@ class JointDetector(RemembersImages):
         """Write the model to a file, whole or not at all."""
         names: Any = tuple(dict.fromkeys((self.weighting, *self._scorers)))
         header = _Header(
-            self.settings, self.catalog, names, self.image_count, self.needs_candidates, self._scale.probabilities
+            self.settings,
+            self.catalog,
+            names,
+            self.image_count,
+            self.needs_candidates,
+            self._scale.probabilities,
+            self.grouping,
         )
-        arrays = {"score_moments": self._scale.moments, "fitted_images": self._fingerprints}
+        arrays = {"score_moments": self._scale.moments} | self._fitted.arrays()
         arrays |= vars(self._codebook) | vars(self._references)
         arrays |= vars(self._baseline) | ({} if self._windows is None else {"windows": self._windows})
         for name, scorer in self._scorers.items():
@@ -294,7 +312,7 @@ class JointDetector(RemembersImages):
             raise ValueError("its classes or scales make no sense")
         shape = classes, weight_count(words)
         model._windows = None if header.needs_candidates else archive.array("windows", np.float32, *shape)
-        model._fingerprints = archive.array("fitted_images", np.int64, None)
+        model._fitted, model.grouping = FittedImages.from_archive(archive), header.grouping
         model._baseline = HeldOut.from_archive(archive, "", classes)
         names = dict.fromkeys(("separate", *header.weightings))
         model._scorers = {name: Calibrator.from_archive(archive, name, classes, counts.shape[1]) for name in names}

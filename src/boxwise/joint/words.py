@@ -62,13 +62,13 @@ class WordReader:
     def __init__(self, paths: Sequence[Path], side: int, cache: AnyPath | bool) -> None:
         self.paths, self.side = paths, side
         self._folder = default_cache() if cache is True else None if cache is False else Path(cache)
-        self._digests = in_threads(_file_digest, paths)
+        self.digests = in_threads(_file_digest, paths)
         self._checked: set[int] = set()
 
     def learn_codebook(self, words: int, seed: int) -> Codebook:
         """Learn words from a sample of the images, which depends on neither their names nor their order."""
-        sample = sorted(range(len(self.paths)), key=self._digests.__getitem__)[:_CODEBOOK_IMAGES]
-        name = self._key(repr((words, seed, [self._digests[at] for at in sample])).encode()) + ".codebook"
+        sample = sorted(range(len(self.paths)), key=self.digests.__getitem__)[:_CODEBOOK_IMAGES]
+        name = self._key(repr((words, seed, [self.digests[at] for at in sample])).encode()) + ".codebook"
         rows = np.frombuffer(self._recall(name), np.float32).reshape(-1, AXES)
         if len(rows):
             return Codebook(rows[:DESCRIPTOR_LENGTH], rows[DESCRIPTOR_LENGTH:])
@@ -84,11 +84,6 @@ class WordReader:
             codebook = Codebook.learn(np.concatenate(drawn), words, seed)
         self._keep(name, codebook.axes.tobytes() + codebook.centres.tobytes())
         return codebook
-
-    def deal(self, folds: int, seed: int) -> np.ndarray:
-        """Deal the images into folds at random. Copies of one image share a fold, or one would vouch for the other."""
-        distinct, copies = np.unique(self._digests, return_inverse=True)
-        return np.random.default_rng(seed).permutation(len(distinct))[copies] % folds
 
     def check(self, images: Sequence[int]) -> None:
         """Decode these images, so that a damaged one stops the run before the long work."""
@@ -124,7 +119,7 @@ class WordReader:
 
     def _names(self, codebook: Codebook) -> list[str]:
         folder = self._key(codebook.axes.tobytes() + codebook.centres.tobytes())
-        return [f"{folder}/{digest}" for digest in self._digests]
+        return [f"{folder}/{digest}" for digest in self.digests]
 
     def _recall(self, name: str) -> bytes:
         """Return what was kept under a name, or nothing if it is missing or damaged."""

@@ -11,30 +11,46 @@ import numpy as np
 from boxwise._support.archive import Archive, write_archive
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
-from boxwise._support.progress import progress, remark
+from boxwise._support.progress import progress
+from boxwise._support.settings import number, one_of, whole_number
+from boxwise._support.spelling import setting
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.arrays import Kept, as_array
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, Truth
+from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
-from boxwise.grouping import find_groups
-from boxwise.grouping.fitted import RemembersImages, fingerprints
+from boxwise.grouping import Grouping, find_groups
+from boxwise.grouping.fitted import FittedImages, RemembersImages
 from boxwise.layout.batch import Batch, one_image
 from boxwise.layout.calibration import LIKELY, Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.explanation import Account, Outcome
+from boxwise.layout.fit_input import fit_input
 from boxwise.layout.operating import HeldOutCounts
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
-from boxwise.layout.summary import Summary, check_likeness, summarise
+from boxwise.layout.stand_in import StandIn
+from boxwise.layout.summary import Summary, summarise, warn_of_lesser_input
+from boxwise.layout.unlike import IF_UNLIKE, Evidence, Watch, falls_back, no_known_class, refuse_call, warn_of_calls
 from boxwise.metrics.curves import OperatingPoint
 from boxwise.metrics.matching import match
-from boxwise.pairing import pair
 from boxwise.pairing.conventions import in_pixels
 
-# More than this adds time and memory, and no accuracy.
-MAX_FIT_BOXES = 5_000_000
+_SET_BY_FIT = {
+    "catalog",
+    "summary",
+    "max_boxes",
+    "squash",
+    "rules",
+    "table",
+    "_class_map",
+    "_counts",
+    "_merges",
+    "_evidence",
+    "_fitted",
+}
 _ANY_SCORE = np.full(1, -np.inf, np.float32)
 
 
@@ -47,6 +63,7 @@ class _Header:
     rules: Rules
     summary: Summary
     sources: SourceMap = field(default_factory=SourceMap)
+    evidence: Evidence = field(default_factory=Evidence)
 
 
 class LayoutModel(RemembersImages, ABC):
@@ -67,9 +84,7 @@ class LayoutModel(RemembersImages, ABC):
     pair_counts: np.ndarray
 
     def __init__(self, *, seed: int = 0) -> None:
-        if seed < 0:
-            raise BoxwiseError(f"The seed is {seed}. Give 0 or more.")
-        self.seed = seed
+        self.seed = whole_number("seed", seed, 0)
 
     @abstractmethod
     def _learn(self, found: Detections, truth: Truth, tuner: Tuner) -> tuple[Detections, str]:
@@ -100,7 +115,7 @@ class LayoutModel(RemembersImages, ABC):
         """Take back what `_weights` gave, checking all that kernels rely on."""
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("catalog", "summary", "max_boxes", "squash", "rules", "table", "_class_map", "_counts", "_merges"):
+        if name in _SET_BY_FIT:
             raise BoxwiseError("The model is not fitted. Call fit first, or open a saved one with boxwise.load.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -109,38 +124,57 @@ class LayoutModel(RemembersImages, ABC):
         """The names of the model's classes, or their ids where they had no names."""
         return list(self.catalog.keys)  # type: ignore[return-value]
 
-    def fit(self, found: Detections, truth: Truth) -> Self:
-        """Learn from a detector's boxes on labelled images that the detector was not trained on."""
-        found, truth = _sample(*pair(found, truth), self.seed)
+    @property
+    def origin(self) -> Origin:
+        """What is known of the detector that the model was fitted on."""
+        return self._evidence.origin
+
+    def fit(
+        self,
+        found: Detections,
+        truth: Truth,
+        *,
+        groups: Grouping = "auto",
+        same_scenes: bool = False,
+        empty_images: str | None = None,
+    ) -> Self:
+        """Learn from a detector's boxes on labelled images that the detector was not trained on.
+
+        Args:
+            groups: which images belong together, and are held out together: "auto", "off", a column, a regular
+                expression for the part of a name that a group shares, or a dict from each image to its group.
+            same_scenes: the model is for these very scenes, so stretches of time are held out, and not whole scenes.
+            empty_images: "unlabelled" or "background": what images without objects are, where that is in doubt.
+        """
+        found, truth = fit_input(found, truth, empty_images, self.seed)
+        grouped = find_groups(found, truth, groups, same_scenes)
+        _refuse_too_little(found, truth)
         catalog = Catalog(found.classes.ids, found.classes.names)
-        objects = np.isin(truth.labels[~truth.ignored], found.labels).sum()
-        if not objects or len(truth.images) < 2:
-            raise BoxwiseError(
-                f"There is too little to learn from: {len(truth.images)} images, {len(found)} boxes in {found.source}, "
-                f"and {objects} objects of their classes in {truth.source}. Give more labelled images with detections."
-            )
         rules = vars(self).get("rules", Rules())
         enforcer = Enforcer(rules, ClassMap(catalog))
-        tuner = Tuner(found, truth, find_groups(found, truth), self.seed)
+        tuner = Tuner(found, truth, grouped, self.seed)
         self.catalog, self.max_boxes, self.squash = catalog, tuner.judge.limit, tuner.squash
         self.sources = tuner.sources
         found = self.sources.settled(found)
+        self._evidence, self._fitted = Evidence.of(found, self.squash), FittedImages.of(truth, grouped)
         held_out, choice = self._learn(found, truth, tuner)
         if enforcer.drops_boxes:
             arrays = held_out.boxes, held_out.scores, held_out.labels, held_out.offsets
             held_out = held_out.take(enforcer.blame(np.arange(len(held_out)), *arrays) < 0)
-
         with progress("Measuring on held-out images", None):
-            matches = match(held_out, truth)
-            has_truth = np.bincount(truth.labels, minlength=len(truth.classes)) > 0
-            judged = (matches.ignored & 1 == 0) & has_truth[held_out.labels]
-            self._knots = fit_calibration(held_out.scores[judged], matches.hits[judged] & 1 == 1)
-            scored = replace(held_out, scores=calibrated(held_out.scores, self._knots))
-            self._counts = HeldOutCounts.count(scored, truth, matches, len(catalog))
+            self._calibrate(held_out, truth)
             self.summary = summarise(found, tuner, held_out, choice, self.seed)
-        self._fingerprints = np.unique(fingerprints(truth))
         self._adopt(rules)
         return self
+
+    def _calibrate(self, held_out: Detections, truth: Truth) -> None:
+        """Fit the map from gains to probabilities, and count the hits behind the operating points."""
+        matches = match(held_out, truth)
+        has_truth = np.bincount(truth.labels, minlength=len(truth.classes)) > 0
+        judged = (matches.ignored & 1 == 0) & has_truth[held_out.labels]
+        self._knots = fit_calibration(held_out.scores[judged], matches.hits[judged] & 1 == 1)
+        scored = replace(held_out, scores=calibrated(held_out.scores, self._knots))
+        self._counts = HeldOutCounts.count(scored, truth, matches, len(self.catalog))
 
     def set_rules(
         self,
@@ -162,7 +196,8 @@ class LayoutModel(RemembersImages, ABC):
         self._enforcer, self.rules = Enforcer(rules, self._class_map), rules
         self._search_table = self.table.sheltering(self._enforcer.nested)
         self._score_range = () if self.squash.slope else (0.0, 1.0)
-        self._merges = bool(self.sources)
+        self._merges, self._class_count = bool(self.sources), len(self.catalog)
+        self._watch = self.watch()
         self._floors_by_goal: dict[tuple[str, bool], np.ndarray] = {}
 
     def operating_point(self, goal: str, of_class: ClassKey | None = None) -> OperatingPoint:
@@ -173,6 +208,10 @@ class LayoutModel(RemembersImages, ABC):
         """Return the lowest score to keep for each label; the last serves all labels past it."""
         floors = _ANY_SCORE
         if goal is not None:
+            if not isinstance(goal, str):
+                raise BoxwiseError(
+                    f'{setting("operating_point")} is {goal!r}. Give a goal in words, such as "best F1".'
+                )
             if (goal, per_class) not in self._floors_by_goal:
                 self._floors_by_goal[goal, per_class] = self._counts.floors(goal, self.classes if per_class else [])
             floors = self._floors_by_goal[goal, per_class]
@@ -180,7 +219,7 @@ class LayoutModel(RemembersImages, ABC):
             raise BoxwiseError('Thresholds for each class need an operating point, such as "best F1". Give one.')
         if min_score is None:
             return floors
-        if not min_score <= 1:
+        if number("min_score", min_score) > 1:
             raise BoxwiseError(f"The lowest score to keep is {min_score}. Scores are probabilities: give 0 to 1.")
         return np.maximum(floors, np.float32(min_score))
 
@@ -188,7 +227,7 @@ class LayoutModel(RemembersImages, ABC):
         """Return the most boxes to keep in an image. None is `self.max_boxes`, and any further likely ones."""
         if max_boxes is None:
             return None if min_score is None and goal is None else MAX_BOXES_PER_IMAGE
-        if not max_boxes >= 1:
+        if number("max_boxes", max_boxes) < 1:
             raise BoxwiseError(f"The most boxes to keep is {max_boxes}. Give 1 or more.")
         return int(min(max_boxes, MAX_BOXES_PER_IMAGE))
 
@@ -229,6 +268,7 @@ class LayoutModel(RemembersImages, ABC):
         features: Any = None,
         sources: Any = None,
         windows: Any = None,
+        if_unlike: str = "stop",
     ) -> Kept:
         """Post-process one image, in place of NMS. The scores that come back are probabilities.
 
@@ -241,6 +281,7 @@ class LayoutModel(RemembersImages, ABC):
             features: a row for each box, for a max-margin model that was fitted with features.
             sources: for a model of several sources, each box's: a name, or a position in `model.sources.names`.
             windows: (n, 4) the part of the image that each box's source looked at; NaN for all of it.
+            if_unlike: "model" turns off the refusal of input that cannot be right, and the warning of a mismatch.
         """
         floors, limit = (
             self._floors(min_score, operating_point, per_class),
@@ -250,8 +291,45 @@ class LayoutModel(RemembersImages, ABC):
             batch, given = self._one_of_sources(boxes, scores, classes, size, features, sources, windows)
         else:
             batch, given = one_image(self._class_map, self._score_range, boxes, scores, classes, size, features)
+        if if_unlike != "model":
+            self._check_call(batch, given, if_unlike)
         rows, boxes, scores = self._keep(batch, floors, limit)
         return Kept(boxes, scores, given.take(rows), rows)
+
+    def _check_call(self, batch: Batch, classes: np.ndarray, if_unlike: str) -> None:
+        if if_unlike != "stop":
+            one_of("if_unlike", if_unlike, ("stop", "model"))
+        if not len(classes):
+            return
+        evidence, watch = self._evidence, self._watch
+        if cause := evidence.misreading(batch.boxes, batch.sizes.item(0)):
+            refuse_call(cause)
+        if batch.labels.item(0) >= self._class_count and batch.labels.min() >= self._class_count:
+            given = Catalog.of(classes)[0]
+            # One image may hold nothing but a class that was too rare to be fitted.
+            if evidence.all_classes_seen or (evidence.habits and len(given) > 2):
+                refuse_call(no_known_class(given, self.catalog))
+        watch.rest -= 1
+        if watch.rest < 0 and (causes := watch.see(*batch[:3])):
+            warn_of_calls(causes)
+
+    def watch(self) -> Watch:
+        """Return something that judges single images against the fitted ones."""
+        return Watch(self._evidence, self.squash)
+
+    def stand_in(self, found: Detections, if_unlike: str = "stop") -> StandIn | None:
+        """Check detections against the fitted ones, as `apply` does. Return the tuned NMS, if that is to be used."""
+        if one_of("if_unlike", if_unlike, IF_UNLIKE) == "model":
+            return None
+        found = self.sources.settled(in_pixels(found))
+        causes = self._evidence.causes(found, self.squash)
+        if len(found) and self._class_map.of_catalog(found.classes).min() >= len(self.catalog):
+            remedy = f"unless {setting('class_names')} or {setting('class_map')} matches them"
+            causes = [f"{no_known_class(found.classes, self.catalog)}, {remedy}"]
+        if falls_back(found.source, causes, if_unlike):
+            return StandIn(self.summary.tuned_nms, self.max_boxes)
+        warn_of_lesser_input(self.summary, found, probabilities=not self.squash.slope)
+        return None
 
     def apply(
         self,
@@ -261,15 +339,24 @@ class LayoutModel(RemembersImages, ABC):
         max_boxes: int | None = None,
         operating_point: str | None = None,
         per_class: bool = False,
+        if_unlike: str = "stop",
     ) -> Detections:
-        """Post-process a data set, with the options of a call on one image. Extra columns follow their boxes."""
-        floors, limit = (
-            self._floors(min_score, operating_point, per_class),
-            self._limit(max_boxes, min_score, operating_point),
-        )
+        """Post-process a data set, with the options of a call on one image. Extra columns follow their boxes.
+
+        Args:
+            if_unlike: what to do with another detector's boxes: "stop", use the tuned "nms", or use the "model".
+        """
+        floors = self._floors(min_score, operating_point, per_class)
+        limit = self._limit(max_boxes, min_score, operating_point)
+        if nms := self.stand_in(found, if_unlike):
+            return nms.apply(found, min_score=min_score, max_boxes=max_boxes, operating_point=operating_point)
         extras, found = found.extras, self.sources.settled(in_pixels(found))
         whole = Batch.of(found, self.labels_of(found))
-        check_likeness(self.summary, found, self._class_map, probabilities=not self.squash.slope)
+        if self._score_range and len(found) and not 0 <= found.scores.min() <= found.scores.max() <= 1:
+            raise BoxwiseError(
+                f"{found.source} has scores outside 0 to 1, but the model was fitted on scores from 0 to 1. "
+                "Apply it to the same detector's scores, or fit a model for this one."
+            )
         with progress("Applying the model", len(found.images)) as advance:
 
             def keep(span: tuple[int, int]) -> Finished:
@@ -328,10 +415,12 @@ class LayoutModel(RemembersImages, ABC):
 
     def save(self, path: AnyPath) -> None:
         """Write the model to a file, whole or not at all."""
-        header = _Header(self.catalog, self.seed, self.max_boxes, self.squash, self.rules, self.summary, self.sources)
+        header = _Header(
+            self.catalog, self.seed, self.max_boxes, self.squash, self.rules, self.summary, self.sources, self._evidence
+        )
         settings, arrays = self._weights()
-        arrays |= {"calibration": self._knots, "fitted_images": self._fingerprints, "pair_counts": self.pair_counts}
-        arrays |= self.table.arrays() | self._counts.arrays()
+        arrays |= {"calibration": self._knots, "pair_counts": self.pair_counts}
+        arrays |= self.table.arrays() | self._counts.arrays() | self._fitted.arrays()
         write_archive(path, Archive(self.kind, msgspec.to_builtins(header) | {"settings": settings}, arrays))
 
     @classmethod
@@ -344,7 +433,7 @@ class LayoutModel(RemembersImages, ABC):
         model.table = PairTable.from_archive(archive, count)
         model.pair_counts = archive.array("pair_counts", np.int64, len(model.table.others), 7)
         model._knots = archive.array("calibration", np.float64, 2, None)
-        model._fingerprints = archive.array("fitted_images", np.int64, None)
+        model._evidence, model._fitted = header.evidence, FittedImages.from_archive(archive)
         model._counts = HeldOutCounts.from_archive(archive, count)
         rising = model._knots.shape[1] > 1 and np.all(np.diff(model._knots) > 0)
         if not (count and rising and 1 <= model.max_boxes <= 2 * MAX_BOXES_PER_IMAGE):
@@ -354,10 +443,10 @@ class LayoutModel(RemembersImages, ABC):
         return model
 
 
-def _sample(found: Detections, truth: Truth, seed: int) -> tuple[Detections, Truth]:
-    if len(found) <= MAX_FIT_BOXES:
-        return found, truth
-    order = np.random.default_rng(seed).permutation(len(found.images))
-    images = np.sort(order[: max(2, int(np.searchsorted(found.counts[order].cumsum(), MAX_FIT_BOXES)))])
-    remark(f"Fitting on a sample of {len(images):,} of the {len(order):,} images, {MAX_FIT_BOXES:,} boxes at most.")
-    return found.take_images(images), truth.take_images(images)
+def _refuse_too_little(found: Detections, truth: Truth) -> None:
+    objects = np.isin(truth.labels[~truth.ignored], found.labels).sum()
+    if not objects or len(truth.images) < 2:
+        raise BoxwiseError(
+            f"There is too little to learn from: {len(truth.images)} images, {len(found)} boxes in {found.source}, "
+            f"and {objects} objects of their classes in {truth.source}. Give more labelled images with detections."
+        )

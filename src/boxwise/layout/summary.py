@@ -1,15 +1,16 @@
 """What a model was fitted on, and how it did on images held out from the fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
-from boxwise._support.errors import BoxwiseError, warn
+import numpy as np
+
+from boxwise._support.errors import warn
+from boxwise._support.text import printable, table
 from boxwise.baselines.hand_made import HandMade
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections
-from boxwise.layout.classes import ClassMap
 from boxwise.metrics.ranking import Gain, gain_interval
-from boxwise.pairing.names import some
 
 _IMAGES_TO_JUDGE_BY = 20
 
@@ -20,7 +21,7 @@ class Figures:
     ap50: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Summary:
     """All figures are cross-validated, from 0 to 1, over the classes that the detector has."""
 
@@ -39,6 +40,30 @@ class Summary:
     # The model against the tuned NMS, with 95% intervals.
     gain: Gain
     choice: str
+    # How many groups the images form, and which, in words. Older files have neither.
+    groups: int = 0
+    grouping: str = ""
+    same_scenes: bool = False
+    # That of the image with the median longer side, if any size is known.
+    usual_size: tuple[float, float] | None = None
+
+    def __repr__(self) -> str:
+        rows = (
+            ("tuned NMS", self.tuned_nms, self.nms_figures),
+            ("best hand-made", self.best_hand_made, self.hand_made_figures),
+            ("boxwise", "", self.model_figures),
+        )
+        cells = ((name, method, f"{100 * both.ap:.2f}", f"{100 * both.ap50:.2f}") for name, method, both in rows)
+        ap, low, high, ap50, low50, high50 = (f"{100 * figure:+.2f}" for figure in astuple(self.gain))
+        lines = (
+            f"Held-out figures, from {self.folds}-fold cross-validation over {self.images:,} images "
+            f"with {self.objects:,} objects:\n",
+            table(("method", "setting", "AP", "AP50"), cells, text_columns=2),
+            f"\nGain over tuned NMS: {ap} AP (95% interval {low} to {high}) and {ap50} AP50 ({low50} to {high50}).",
+            self.grouping,
+            self.choice,
+        )
+        return printable("\n".join(filter(None, lines)))
 
 
 def summarise(found: Detections, tuner: Tuner, held_out: Detections, choice: str, seed: int) -> Summary:
@@ -59,27 +84,23 @@ def summarise(found: Detections, tuner: Tuner, held_out: Detections, choice: str
         model_figures=model,
         gain=gain_interval(rankings[2], rankings[0], judge.classes, groups=tuner.groups, seed=seed),
         choice=choice,
+        groups=len(tuner.groups),
+        grouping=str(tuner.groups),
+        same_scenes=tuner.groups.same_scenes,
+        usual_size=_usual_size(found.sizes),
     )
 
 
-def check_likeness(fitted: Summary, found: Detections, class_map: ClassMap, probabilities: bool) -> None:
-    """Refuse, or warn of, detections that are unlike the fitted ones. Warnings hold no figure of one batch."""
-    if not len(found):
+def _usual_size(sizes: np.ndarray) -> tuple[float, float] | None:
+    known = sorted(sizes[sizes.all(axis=1)].tolist(), key=max)
+    return tuple(known[len(known) // 2]) if known else None
+
+
+def warn_of_lesser_input(fitted: Summary, found: Detections, probabilities: bool) -> None:
+    """Warn of detections that hold less than the fitted ones did, or more. Warnings hold no figure of one batch."""
+    if len(found.images) < _IMAGES_TO_JUDGE_BY or not len(found):
         return
-    lowest, highest, catalog = found.scores.min(), found.scores.max(), class_map.catalog
-    if probabilities and not 0 <= lowest <= highest <= 1:
-        raise BoxwiseError(
-            f"{found.source} has scores from {lowest:g} to {highest:g}, but the model was fitted on scores from "
-            "0 to 1. Apply it to the same detector's scores, or fit a model for this one."
-        )
-    if class_map.of_catalog(found.classes).min() >= len(catalog):
-        warn(
-            f"The model has none of the classes of {found.source} ({some(found.classes.keys)}), so every box goes "
-            f"through NMS. Its classes are {some(catalog.keys)}; --class-names or --class-map can match them."
-        )
-    if len(found.images) < _IMAGES_TO_JUDGE_BY:
-        return
-    if probabilities and lowest > max(2 * fitted.lowest_score, fitted.lowest_score + 0.03):
+    if probabilities and found.scores.min() > max(2 * fitted.lowest_score, fitted.lowest_score + 0.03):
         warn(
             f"The scores of {found.source} are cut off higher than the fitted ones, which went down to "
             f"{fitted.lowest_score:.3g}. The model allows for that, but gains more from all the boxes."

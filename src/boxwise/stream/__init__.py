@@ -83,7 +83,7 @@ def read_for_fit(
     detections: Any, truth: AnyPath, *, reading: Mapping[str, Any] | None = None, seed: int = 0
 ) -> tuple[Detections, Truth]:
     """Read and pair both. Of Parquet with more boxes than `fit` uses, read a random sample of the images."""
-    from boxwise.layout.base import MAX_FIT_BOXES
+    from boxwise.layout.fit_input import MAX_FIT_BOXES
 
     if table := _large_table(detections, MAX_FIT_BOXES):
         from boxwise.stream.sampling import sample_table
