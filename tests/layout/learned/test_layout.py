@@ -144,7 +144,7 @@ def test_signed_margins_work_like_probabilities(model, fresh):
 
 @given(scenes())
 def test_any_boxes_give_finite_output_and_explanations_that_add_up(model, scene):
-    kept = model(*scene)
+    kept = model(*scene, if_unlike="model")
     assert np.isfinite(kept.boxes).all()
     assert np.all((kept.scores >= 0) & (kept.scores <= 1))
     assert len(set(kept.index)) == len(kept.index) <= max(100, (kept.scores >= 0.5).sum())
