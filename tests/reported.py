@@ -26,6 +26,13 @@ def without_some_labels(truth):
     return truth.take(np.arange(len(truth)) % 10 > 0)
 
 
+def seen_twice(found):
+    """Return the boxes as two sources, of which the second is the less exact."""
+    rows, second = np.repeat(np.arange(len(found)), 2), np.arange(2 * len(found)) % 2
+    noise = np.random.default_rng(0).normal(0, 3, (len(rows), 4)) * second[:, None]
+    return found.take(rows, boxes=found.boxes[rows] + noise, extras={"source": np.array([AWKWARD, "plain"])[second]})
+
+
 def save_photos(truth, folder, size=(32, 32)):
     folder.mkdir()
     for name in truth.images.keys:

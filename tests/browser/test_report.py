@@ -1,11 +1,13 @@
 """The report in a real browser: the Chromium on PATH, driven by Playwright."""
 
+import re
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import sync_playwright
-from reported import AWKWARD, NAMES, awkwardly_named, save_photos, without_some_labels
+from reported import AWKWARD, NAMES, awkwardly_named, save_photos, seen_twice, without_some_labels
 from synthetic import made_up
 
 from boxwise import JointDetector, Layout, MaxMarginLayout
@@ -13,7 +15,8 @@ from boxwise.layout.relations import ABOVE, OVERLAP
 from boxwise.report import write_report
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
-KINDS = ("learned", "max-margin", "joint", "many classes")
+KINDS = ("learned", "max-margin", "joint", "many classes", "losing", "sources")
+WITH_RELATIONS = tuple(kind for kind in KINDS if kind != "joint")
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +28,11 @@ def reports(tmp_path_factory):
     joint = JointDetector(words=8, side=48).fit(photos, truth, found, cache=False)
     arguments = {
         "learned": (Layout().fit(*fitted), found, truth, photos),
+        "losing": (Layout().fit(fitted[0], replace(fitted[1], boxes=fitted[1].boxes + 8)), found, truth, None),
+        "sources": (Layout().fit(seen_twice(fitted[0]), fitted[1]), seen_twice(found), truth, None),
         "max-margin": (MaxMarginLayout(C=0.1).fit(*fitted), found, truth, None),
         "joint": (joint, found, truth, photos),
-        "many classes": (Layout().fit(*made_up(600, 1200, 6)), *made_up(600, 1200, 6, seed=1), None),
+        "many classes": (Layout().fit(*made_up(400, 300, 6)), *made_up(400, 300, 6, seed=1), None),
     }
     paths = {kind: folder / f"{kind}.html" for kind in arguments}
     return {
@@ -49,8 +54,9 @@ def visit(browser, reports):
     """Open a report. Whatever the test then does, the page must not complain, ask for anything, or fetch anything."""
     troubles, pages = [], []
 
-    def opened(kind, viewport=LAPTOP, scheme="light"):
-        url, page = reports[kind].url, browser.new_page(viewport=viewport, color_scheme=scheme, offline=True)
+    def opened(kind, viewport=LAPTOP, scheme="light", scripts=True):
+        url = reports[kind].url
+        page = browser.new_page(viewport=viewport, color_scheme=scheme, offline=True, java_script_enabled=scripts)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda what: troubles.append(str(what)))
         page.on("request", lambda asked: asked.url.startswith((url, "data:")) or troubles.append(asked.url))
@@ -117,8 +123,8 @@ def test_the_table_sorts_and_filters(visit):
     page.locator("#class-table thead button").first.click()
     names = column(page, 1)
     assert names == sorted(names)
-    page.fill("#class-filter", "CLASS 11")
-    assert column(page, 1) == [name for name in names if name.startswith("class 11")] != []
+    page.fill("#class-filter", " CLASS 011 ")
+    assert column(page, 1) == [name for name in names if name.startswith("class 011")] != []
 
 
 def test_choosing_a_class_draws_its_curve(visit, reports):
@@ -127,8 +133,10 @@ def test_choosing_a_class_draws_its_curve(visit, reports):
     pooled = line.get_attribute("d")
     page.locator("#class-table tbody tr", has_text=AWKWARD).click()
     assert line.get_attribute("d") != pooled
-    shown = float(page.inner_text("#curve-note").split()[-1].rstrip("."))
-    assert shown == pytest.approx(100 * study.after.class_ap[0, 0], abs=0.1)
+    figures = [100 * side.class_ap[0, 0] for side in study.sides] + [
+        100 * side.class_ap[0].mean() for side in study.sides
+    ]
+    assert re.findall(r"(\d+\.\d) (?:before|after)", page.inner_text("#curve-note")) == [f"{ap:.1f}" for ap in figures]
     page.select_option("#curve-class", "all")
     assert line.get_attribute("d") == pooled
 
@@ -158,8 +166,84 @@ def test_the_gallery_opens_and_enlarges_its_photographs(visit):
     page.locator("#gallery summary").first.click()
     assert page.locator(".comparison:visible").count() > shown
     frame = page.locator(".comparison .frame").first
-    assert frame.evaluate("(element) => getComputedStyle(element).backgroundImage").startswith('url("data:image/jpeg')
-    width = frame.bounding_box()["width"]
-    frame.click()
-    assert frame.bounding_box()["width"] > 2 * width
+    assert (
+        frame.locator(".view")
+        .evaluate("(element) => getComputedStyle(element).backgroundImage")
+        .startswith('url("data:image/jpeg')
+    )
+    frame.click(position={"x": 100, "y": 120})
+    panels = page.locator(".comparison").first.locator(".frame").all()
+    frames, views = ([panel.locator(part).bounding_box() for panel in panels] for part in (":scope", ".view"))
+    for outer, view in zip(frames, views, strict=True):
+        assert view["width"] > 2 * outer["width"]
+        assert view["x"] - outer["x"] == pytest.approx(views[0]["x"] - frames[0]["x"], abs=1)
+        assert 0 <= outer["y"] <= LAPTOP["height"] - outer["height"] + 1
     assert page.locator(".crops .frame").count() == 12
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_after_back_the_menus_agree_with_what_is_drawn(visit, kind):
+    page, menus = visit(kind), ["#curve-class"] + ["#map-acting", "#map-other"] * (kind != "joint")
+
+    def state():
+        drawn = page.locator("#draw_precision_recall-curve-after path").get_attribute("d")
+        return [page.input_value(menu) for menu in menus], drawn, page.locator("#map").all_inner_texts()
+
+    states = [state()]
+    for menu in menus:
+        page.select_option(menu, index=page.locator(f"{menu} option").count() - 1)
+    states.append(state())
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_timeout(100)
+    assert states[0] != states[1]
+    assert state() in states
+
+
+@pytest.mark.parametrize("kind", WITH_RELATIONS)
+def test_a_goal_is_marked_as_missed_just_where_its_figure_falls_short(visit, kind):
+    rows = [row.locator("th, td").all_inner_texts() for row in visit(kind).locator("#points tbody tr").all()[1:]]
+    for goal, _, precision, recall, mark in (row for row in rows if len(row) == 5):
+        reached = float((precision if "precision" in goal else recall).rstrip("%")) >= 100 * float(goal.split()[-1])
+        assert mark == ("met" if reached else "missed")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_print_has_every_class(visit, reports, kind):
+    page = visit(kind)
+    page.emulate_media(media="print")
+    assert len(column(page, 1)) == len(reports[kind].study.labels)
+    assert page.locator("#classes .scroll").evaluate("(box) => box.scrollHeight - box.clientHeight") == 0
+
+
+@pytest.mark.parametrize("kind", WITH_RELATIONS)
+def test_without_scripts_the_matrix_is_filled_and_no_dead_control_shows(visit, kind):
+    page = visit(kind, scripts=False)
+    cells = page.locator("#matrix tbody td").all_text_contents()
+    assert any(cells) and cells == visit(kind).locator("#matrix tbody td").all_text_contents()
+    assert page.locator("select:visible, input:visible").count() == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_pointing_at_a_box_never_names_a_larger_one(visit, kind):
+    hidden = visit(kind).evaluate("""() => [...document.querySelectorAll("#gallery > .comparison i")].filter((box) => {
+        box.scrollIntoView({ block: "center" });
+        const area = (element) => parseFloat(element.style.width) * parseFloat(element.style.height);
+        const { x, y, width, height } = box.getBoundingClientRect();
+        return area(document.elementFromPoint(x + width / 2, y + height / 2)) > 1.01 * area(box);
+    }).length""")
+    assert hidden == 0
+
+
+@pytest.mark.parametrize(("kind", "advice"), [("learned", "is the better choice"), ("losing", "stay with tuned NMS")])
+def test_the_first_screen_says_what_to_do_and_keeps_the_fit_s_terms_out(visit, reports, kind, advice):
+    page = visit(kind)
+    assert advice in page.inner_text("#findings")
+    assert reports[kind].study.model.summary.choice not in page.inner_text("header")
+    assert page.locator("nav").bounding_box()["y"] < LAPTOP["height"]
+
+
+def test_sources_are_named(visit):
+    page = visit("sources")
+    assert page.locator("#sources tbody th").all_text_contents() == [AWKWARD, "plain"]
+    assert " from " in page.locator(".comparison i.hit").first.get_attribute("title")

@@ -138,5 +138,5 @@ def test_a_joint_model_gets_its_own_pictures(weights, with_candidates, baseline,
     assert "was fitted on these images" in text
     assert study.before.name == baseline and "Kernel weight" in text and 'id="matrix"' not in text
     assert study.after.ap.mean() == pytest.approx(evaluate(model.apply(folder, found, cache=False), truth).ap)
-    with pytest.raises(BoxwiseError, match="--images"):
+    with pytest.raises(BoxwiseError, match="images="):
         write_report(model, found, truth, tmp_path / "report.html")

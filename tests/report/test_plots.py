@@ -49,7 +49,7 @@ def test_the_matrix_and_the_map_have_the_acting_class_first(margin_model, fresh)
 def test_a_scene_has_a_rectangle_for_each_mark(study):
     image = most_changed(study, 1)[0]
     name = study.truth.images.keys[image]
-    assert len(drawn(report.draw_scene, study, name, "before").patches) == len(side_marks(study.before, image))
+    assert len(drawn(report.draw_scene, study, name, "before").patches) == len(side_marks(study, study.before, image))
     assert len(drawn(report.draw_scene, study, name, "truth").patches) == study.truth.counts[image]
     with pytest.raises(BoxwiseError, match="no image"):
         drawn(report.draw_scene, study, "elsewhere.jpg")

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from reported import AWKWARD, awkwardly_named, without_some_labels
 
-from boxwise import BoxwiseError, evaluate
+from boxwise import BoxwiseError, Catalog, evaluate
+from boxwise.metrics.ranking import gain_interval
 from boxwise.report import Study
+from boxwise.report.goals import goal_row
 from boxwise.report.scenes import most_changed, side_marks, suspects
 from boxwise.report.wording import fitted_warning, verdict
 
@@ -56,7 +58,7 @@ def test_the_gallery_draws_the_errors_that_it_counts(study):
     improved = most_changed(study, 1)
     assert improved and not set(improved) & set(most_changed(study, -1))
     for image in improved:
-        drawn = [sum(mark.look != "hit" for mark in side_marks(side, image)) for side in study.sides]
+        drawn = [sum(mark.look != "hit" for mark in side_marks(study, side, image)) for side in study.sides]
         assert drawn == [side.image_errors[image] for side in study.sides]
         assert drawn[0] > drawn[1]
 
@@ -68,6 +70,40 @@ def test_removed_labels_are_found(model, fresh):
     for suspect in listed[:10]:
         removed = truth.boxes[::10][truth.image_index[::10] == suspect.image]
         assert np.abs(removed - suspect.mark.box).max(axis=1).min() < 25
+
+
+@pytest.mark.parametrize(
+    ("ignored", "scale", "relation"),
+    [
+        (False, 1, "labelled"),
+        (False, 2, "overlaps a label of"),
+        (True, 1, "has an ignored label of"),
+        (True, 2, "overlaps an ignored label of"),
+        (True, 6, "in an ignored region"),
+    ],
+)
+def test_an_object_with_any_label_is_not_called_unlabelled(model, fresh, study, ignored, scale, relation):
+    found, truth = fresh
+    sure = study.after.matches.truth_rows[study.after.kept.scores > 0.7]
+    row = next(row for row in sure[sure >= 0] if truth.counts[truth.image_index[row]] == 1)
+    changed = np.arange(len(truth)) == row
+    grown = truth.boxes + (scale - 1) / 2 * (truth.boxes - np.roll(truth.boxes, 2, axis=1)) * changed[:, None]
+    truth = replace(truth, boxes=grown, labels=(truth.labels + changed) % 3, ignored=changed & ignored)
+    listed = suspects(Study(model, found, truth), 1000)[0]
+    assert next(each.relation for each in listed if each.image == truth.image_index[row]) == relation
+
+
+def test_goals_give_each_method_its_best_threshold(study):
+    row = goal_row(study, "precision at least 0.9")
+    assert [row.before, row.after] == [side.curve.at_precision(0.9).recall for side in study.sides]
+    assert row.missed == (row.here.precision < 0.9)
+
+
+def test_the_interval_resamples_groups(model, fresh, study):
+    names = Catalog(names=tuple(f"{at // 50}_{at}.png" for at in range(150)))
+    grouped = Study(model, *(replace(boxes, images=names) for boxes in fresh), groups=r"(\d+)_")
+    assert len(grouped.groups) == 3
+    assert grouped.gain == gain_interval(study.after.ranking, study.before.ranking, groups=grouped.groups) != study.gain
 
 
 def test_classes_without_objects_or_without_boxes_are_left_out(model, fresh, study):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from boxwise.cli.grouping import GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.sources import DetectionsPaths, one_or_several
 from boxwise.cli.text import printable
@@ -17,6 +18,8 @@ def command(
     truth: TruthPath,
     reading: Reading,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PAGE", help="The page.")] = Path("report.html"),
+    groups: GroupsOption = "auto",
+    same_scenes: SameScenes = False,
 ) -> None:
     """Write one web page on what a model changes on labelled images, and why.
 
@@ -39,5 +42,8 @@ def command(
         found, labelled = None, reading.truth(truth)
     else:
         found, labelled = reading.pair(detections, truth)
-    study = write_report(model, found, labelled, output, reading.images, split=reading.split)
-    print(*filter(None, (verdict(study), fitted_warning(study))), f"Wrote {printable(output)}.", sep="\n")
+    study = write_report(
+        model, found, labelled, output, reading.images, split=reading.split, groups=groups, same_scenes=same_scenes
+    )
+    remarks = fitted_warning(study), study.groups.basis and study.groups, f"Wrote {output}."
+    print(verdict(study), *map(printable, filter(None, remarks)), sep="\n")

@@ -83,15 +83,15 @@ class Curve:
 
     def best_f1(self) -> OperatingPoint | None:
         """Return the point of highest F1, or None if no box is a hit."""
-        return self._meeting("f1", 1.0)
+        return self.meeting("f1", 1.0)
 
     def at_precision(self, precision: float) -> OperatingPoint | None:
         """Return the point of highest recall with at least this precision, or None if there is none."""
-        return self._meeting("precision", precision)
+        return self.meeting("precision", precision)
 
     def at_recall(self, recall: float) -> OperatingPoint | None:
         """Return the point of highest precision with at least this recall, or None if there is none."""
-        return self._meeting("recall", recall)
+        return self.meeting("recall", recall)
 
     def at_threshold(self, threshold: float) -> OperatingPoint | None:
         """Return what a given threshold yields, or None if it keeps no box."""
@@ -104,7 +104,8 @@ class Curve:
         envelope = np.append(np.maximum.accumulate(self.precision[::-1])[::-1], 0)
         return recalls, envelope[np.searchsorted(self.recall, recalls)]
 
-    def _meeting(self, measure: str, level: float) -> OperatingPoint | None:
+    def meeting(self, measure: str, level: float) -> OperatingPoint | None:
+        """Return the `nearest` point if it meets the goal."""
         return point if len(self.boxes) and (point := self.nearest(measure, level)).met else None
 
     def _point(self, at: int, met: bool = True) -> OperatingPoint:

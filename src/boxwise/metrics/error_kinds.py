@@ -9,7 +9,7 @@ from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.matching import IOU_THRESHOLDS, Matches, best_overlap, match
 
 # Below this IoU a box is no attempt at the object.
-_NEAR_IOU = 0.1
+NEAR_IOU = 0.1
 
 
 class Kind(IntEnum):
@@ -46,7 +46,7 @@ def errors_by_kind(
     shown = (found.scores >= np.float32(min_score)) & (matches.ignored & 1 == 0)
     hit = shown & (matches.truth_rows >= 0)
     (_, own), (_, anything) = best_overlap(found, truth), best_overlap(found, truth, any_class=True)
-    fits = [~shown, hit, own >= IOU_THRESHOLDS[0], anything >= IOU_THRESHOLDS[0], own >= _NEAR_IOU]
+    fits = [~shown, hit, own >= IOU_THRESHOLDS[0], anything >= IOU_THRESHOLDS[0], own >= NEAR_IOU]
     missed = matches.counted[:, 0].copy()
     missed[matches.truth_rows[hit]] = False
     return Errors(np.select(fits, list(Kind)[:-1], Kind.BACKGROUND).astype(np.int8), missed)

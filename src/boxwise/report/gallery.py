@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boxwise._support.text import counted
 from boxwise._support.threads import in_threads
 from boxwise.metrics.error_kinds import Errors
 from boxwise.report.photos import as_data_url, open_photo, photo_files
@@ -20,11 +21,10 @@ from boxwise.report.scenes import (
     window_around,
 )
 from boxwise.report.study import Side, Study
-from boxwise.report.wording import counted
 
 _PICTURED_SUSPECTS, _LISTED_SUSPECTS = 12, 200
-# About twice the width at which each is shown, for dense screens.
-_PHOTO_SIDE, _CROP_SIDE = 900, 480
+# Enough for an enlarged panel, and for a crop on a dense screen.
+_PHOTO_SIDE, _CROP_SIDE = 1100, 480
 _NARROWEST_CROP = 170
 
 
@@ -67,7 +67,9 @@ def make_gallery(study: Study) -> Gallery:
         frame = frame_of(study, image, photo)
         objects = int(study.after.matches.counted[study.truth.rows_of(image), 0].sum())
         panels = [_panel("truth", counted(objects, "object"), truth_marks(study, image), frame)]
-        panels += [_panel(side.name, _errors_in(side, image), side_marks(side, image), frame) for side in study.sides]
+        panels += [
+            _panel(side.name, _errors_in(side, image), side_marks(study, side, image), frame) for side in study.sides
+        ]
         url = None if photo is None else as_data_url(photo, shares_of(frame, frame), _PHOTO_SIDE)
         return Picture(str(study.truth.images.keys[image]), _aspect(frame), url, panels)
 
@@ -102,4 +104,5 @@ def _panel(
     # An upright picture is shown narrower than its column.
     places = label_places(marks, window, width * min(1, _aspect(window) / 0.75), most_labels)
     placed = [(mark, shares_of(mark.box, window), place) for mark, place in zip(marks, places, strict=True)]
-    return Panel(title, note, placed[::-1])
+    # Small boxes lie on top, so that each can be pointed at. Of two alike, the more urgent does.
+    return Panel(title, note, sorted(placed, key=lambda entry: entry[1][2:].prod())[::-1])

@@ -20,6 +20,8 @@ SURE = 0.5
 _FAINT = 0.02
 _MOST_PROBES, _MOST_BOXES, _BOXES_AT_ONCE = 12_000, 8_000_000, 500_000
 _MATRIX_CLASSES = 20
+# A relation that moves a score by less is not worth a sentence, however well it is founded.
+_LEAST_CHANGE = 0.03
 
 
 class Relation(NamedTuple):
@@ -99,6 +101,7 @@ class Influences:
     def strongest(self, sign: int, count: int = 6) -> list[Relation]:
         """Return the best-founded relations that raise (+1) or lower (−1) a box, with few of any one kind."""
         strengths = self._strengths() * (sign * self.effects > self.full_effect(False) / 10) * (self.counts >= 10)
+        strengths *= abs(self.effects if self.scores is None else self.scores[1] - self.scores[0]) >= _LEAST_CHANGE
         classes = np.sort(self.pairs, axis=1)
         chosen: list[Relation] = []
         while len(chosen) < count and strengths.max(initial=0) > 0:

@@ -6,10 +6,25 @@ import numpy as np
 
 from boxwise.layout.relations import OVERLAP
 from boxwise.report.influences import GRID, Influences
-from boxwise.report.wording import PLACES, relation_sentence
+from boxwise.report.wording import PLACES, relation_sentence, signed
 
 # Keeps the maps of a model with thousands of classes to a few megabytes.
 _MOST_PAIRS = 40_000
+
+
+def _overlap_cells(influences: Influences, matrix: np.ndarray) -> list[list[dict[str, Any]]]:
+    """Return each cell's text, tint and count of examples, which the page shows with or without scripts."""
+    effects, full = influences.shown[:, OVERLAP], influences.full_effect(True)
+
+    def cell(row: int) -> dict[str, Any]:
+        count = int(influences.counts[row, OVERLAP]) if row >= 0 else 0
+        if row < 0 or np.isnan(effect := effects[row]):
+            return {"count": count, "text": ""}
+        text = signed(effect, int(abs(effect) < 9.95)) if abs(effect) >= 0.05 else "0"
+        tint = "lowers" if effect < 0 else "raises"
+        return {"count": count, "text": text, "tint": tint, "depth": min(abs(effect) / full, 1)}
+
+    return [list(map(cell, line)) for line in matrix.tolist()]
 
 
 def relation_parts(influences: Influences) -> dict[str, Any]:
@@ -45,12 +60,13 @@ def relation_parts(influences: Influences) -> dict[str, Any]:
         "places": PLACES,
         "overlap": OVERLAP,
         "fewest": influences.fewest,
-        "full": {"matrix": influences.full_effect(True), "map": influences.full_effect(False)},
+        "full": influences.full_effect(False),
     }
     return {
         "influences": influences,
         "sentences": sentences,
         "matrix_labels": labels.tolist(),
+        "matrix": _overlap_cells(influences, matrix),
         "class_count": len(names),
         "pairs_left_out": len(influences.pairs) - len(rows),
         "maps": maps,

@@ -11,21 +11,21 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath, staged
 from boxwise._support.progress import progress
+from boxwise._support.spelling import setting
+from boxwise._support.text import counted
 from boxwise.data.detections import Detections, Truth
+from boxwise.grouping import Grouping
 from boxwise.metrics.curves import Curve
+from boxwise.pairing.names import some
 from boxwise.report import plots, wording
 from boxwise.report.gallery import make_gallery
+from boxwise.report.goals import goal_rows
 from boxwise.report.influences import SURE
 from boxwise.report.maps import relation_parts
 from boxwise.report.scenes import BLANK, COLOURS, MOST_MARKS
+from boxwise.report.shares import source_shares
 from boxwise.report.study import Study
 from boxwise.report.svg import as_svg
-
-_GOALS = (
-    "best F1",
-    *(f"precision at least {level}" for level in (0.8, 0.9, 0.95)),
-    *(f"recall at least {level}" for level in (0.5, 0.8, 0.9)),
-)
 
 
 def check_path(path: AnyPath) -> None:
@@ -42,11 +42,13 @@ def write_report(
     images: AnyPath | None = None,
     *,
     split: str | None = None,
+    groups: Grouping = "auto",
+    same_scenes: bool = False,
 ) -> Study:
     """Write the page for a layout or joint model, and return the figures behind it. The arguments are `Study`'s."""
     check_path(path)
     with progress("Writing the report", None):
-        study = Study(model, found, truth, images, split=split)
+        study = Study(model, found, truth, images, split=split, groups=groups, same_scenes=same_scenes)
         page = _render(study)
     with staged(path) as draft:
         # A file name that is not valid Unicode has lone surrogates. The script's hash needs its line ends unchanged.
@@ -71,7 +73,8 @@ def _render(study: Study) -> str:
         "share": lambda share, digits=3: f"{share:.{digits}f}" if np.isfinite(share) else "–",
         "percent": lambda share: f"{100 * share:.2f}%",
         "number": "{:,}".format,
-        "counted": wording.counted,
+        "counted": counted,
+        "some": some,
         "duration": wording.duration,
         "file_name": lambda source: PurePath(source).name,
     }
@@ -80,6 +83,7 @@ def _render(study: Study) -> str:
     return environment.get_template("page.html").render(
         study=study,
         verdict=wording.verdict(study),
+        findings=wording.findings(study),
         fitted_warning=wording.fitted_warning(study),
         charts={name: as_svg(draw, study) for name, draw in charts.items()},
         classes=_class_rows(study),
@@ -88,6 +92,7 @@ def _render(study: Study) -> str:
         colours=COLOURS | {"blank": BLANK},
         most_marks=MOST_MARKS,
         sure=SURE,
+        images_setting=setting("images"),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         **(_joint_parts(study) if study.is_joint else _layout_parts(study)),
@@ -103,7 +108,8 @@ def _class_rows(study: Study) -> list[dict[str, Any]]:
         "before": before.mean(axis=1),
         "after": after.mean(axis=1),
         "gain": (after - before).mean(axis=1),
-        "gain50": (after - before)[:, 0],
+        "before50": before[:, 0],
+        "after50": after[:, 0],
     }
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return sorted(rows, key=lambda row: -row["objects"])
@@ -120,10 +126,10 @@ def _curves(study: Study) -> dict[str, list[list[int]]]:
 
 
 def _layout_parts(study: Study) -> dict[str, Any]:
-    points = {goal: study.model.operating_point(goal) for goal in _GOALS}
     return {
         "sources": as_svg(plots.draw_gain_sources, study),
-        "points": [(goal, point, study.after.curve.at_threshold(point.threshold)) for goal, point in points.items()],
+        "goals": goal_rows(study),
+        "shares": source_shares(study),
         **relation_parts(study.influences),
     }
 

@@ -165,7 +165,7 @@ def draw_scene(
     if show not in sides:
         raise BoxwiseError(f"There is no view {show!r}. Choose from {', '.join(sides)}.")
     at, side = keys.index(image), sides[show]
-    marks = truth_marks(study, at) if side is None else side_marks(side, at)
+    marks = truth_marks(study, at) if side is None else side_marks(study, side, at)
     photo = open_photo(photo_files(study, [at]).get(at))
     left, top, right, bottom = frame = frame_of(study, at, photo)
     if photo is not None:

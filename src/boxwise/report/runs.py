@@ -11,8 +11,10 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, BoxwiseWarning
 from boxwise._support.files import AnyPath
+from boxwise._support.spelling import setting
 from boxwise.baselines.tuner import usual_limit
 from boxwise.data.detections import Catalog, Detections, Truth
+from boxwise.data.sources import source_extras, source_keywords
 from boxwise.layout.base import LayoutModel
 from boxwise.ops.suppress import nms
 from boxwise.pairing import pair
@@ -28,9 +30,13 @@ _TIMING_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Run:
-    """All four sets of boxes are paired. Times are for one image; `limit` is the most boxes kept in one."""
+    """All sets of boxes are paired. Times are for one image; `limit` is the most boxes kept in one.
+
+    `found` is the model's input, and `plain` the same as a hand-made method takes it.
+    """
 
     found: Detections
+    plain: Detections
     truth: Truth
     before: Detections
     after: Detections
@@ -52,17 +58,21 @@ def run_layout(model: LayoutModel, found: Detections, truth: Truth) -> Run:
     """Run a layout model, and the NMS that was tuned when it was fitted."""
     found, truth = pair(found, truth)
     features = {name: column for name, column in found.extras.items() if name == "features"}
-    found = replace(found, extras=features | {ROW: np.arange(len(found))})
+    found = replace(found, extras=features | source_extras(found) | {ROW: np.arange(len(found))})
     limit, rule = usual_limit(truth), model.summary.tuned_nms
     after = model.apply(found, max_boxes=limit)
-    before = rule.apply(replace(found, scores=model.squash(found.scores)), limit)
+    plain = model.sources.settled(found)
+    plain = replace(plain, scores=model.squash(plain.scores))
+    before = rule.apply(plain, limit)
 
     # A call takes ids where the model has them. Any other number stands for a class that it lacks.
     labels, ids = model.labels_of(found), np.array(model.catalog.ids or range(len(model.catalog)))
     classes = np.where(labels < len(ids), ids.take(labels, mode="clip"), ids.max() + labels + 1)
 
+    columns = features | (source_keywords(found) if model.sources else {})
+
     def call_model(image: int, rows: slice) -> None:
-        given = {name: column[rows] for name, column in features.items()}
+        given = {name: column[rows] for name, column in columns.items() if column is not None}
         model(found.boxes[rows], found.scores[rows], classes[rows], found.sizes[image].tolist(), **given)
 
     def call_nms(image: int, rows: slice) -> None:
@@ -70,7 +80,7 @@ def run_layout(model: LayoutModel, found: Detections, truth: Truth) -> Run:
 
     with quietly():
         times = _median_seconds(call_model, found), _median_seconds(call_nms, found)
-    return Run(found, truth, before, after, "tuned NMS", limit, *times)
+    return Run(found, plain, truth, before, after, "tuned NMS", limit, *times)
 
 
 def _median_seconds(call: Callable[[int, slice], None], found: Detections) -> float:
@@ -95,7 +105,7 @@ def run_joint(
     from boxwise.joint.inputs import labelled_images
 
     if images is None:
-        raise BoxwiseError("A joint model reads the images themselves. Give their folder, with --images.")
+        raise BoxwiseError(f"A joint model reads the images themselves. Give their folder, with {setting('images')}.")
     files, truth, found = labelled_images(images, truth, found if model.needs_candidates else None, split)
     by_file = Catalog(names=tuple(map(str, files)))
     start = perf_counter()
@@ -115,4 +125,4 @@ def run_joint(
         with quietly():
             before = pair(before, truth)[0]
         after, truth = pair(after, truth)
-    return Run(after, truth, before, after, baseline, len(model.classes), seconds)
+    return Run(after, after, truth, before, after, baseline, len(model.classes), seconds)

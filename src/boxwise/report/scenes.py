@@ -1,13 +1,13 @@
 """Which images to show, and the boxes to draw on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from boxwise.joint.pictures import short_label
-from boxwise.metrics.error_kinds import Kind, errors_by_kind
-from boxwise.metrics.matching import best_overlap
+from boxwise.metrics.error_kinds import NEAR_IOU, Kind, errors_by_kind
+from boxwise.metrics.matching import best_overlap, match
 from boxwise.report.influences import SURE
 from boxwise.report.study import Side, Study
 
@@ -34,6 +34,7 @@ class Mark(NamedTuple):
     name: str
     score: float | None = None
     fault: str = ""
+    source: str = ""
 
     @property
     def label(self) -> str:
@@ -42,10 +43,14 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class Suspect:
-    """A sure box that lies on no object of its class. `labelled_as` is the class of the object that it does lie on."""
+    """A sure box that lies on no object of its class.
+
+    `relation` words what the truth has there, and `labelled_as` is the class of that label, if there is one.
+    """
 
     image: int
     mark: Mark
+    relation: str
     labelled_as: str | None
 
 
@@ -67,16 +72,17 @@ def truth_marks(study: Study, image: int) -> list[Mark]:
     )
 
 
-def side_marks(side: Side, image: int) -> list[Mark]:
+def side_marks(study: Study, side: Side, image: int) -> list[Mark]:
     """Return a method's boxes at its best threshold, and the objects that it misses."""
     kept, truth, names, marks = side.kept, side.truth, side.truth.classes.keys, []
-    for row in range(*kept.offsets[image : image + 2]):
+    rows = kept.rows_of(image)
+    for row, source in enumerate(study.sources_in(side)[rows].tolist(), rows.start):
         kind = Kind(side.errors.kinds[row])
         name, score = str(names[kept.labels[row]]), float(kept.scores[row])
         if kind == Kind.HIT:
-            marks.append(Mark(kept.boxes[row], "hit", name, score))
+            marks.append(Mark(kept.boxes[row], "hit", name, score, source=source))
         elif kind != Kind.LEFT_OUT:
-            marks.append(Mark(kept.boxes[row], "wrong", name, score, kind.name.lower().replace("_", " ")))
+            marks.append(Mark(kept.boxes[row], "wrong", name, score, kind.name.lower().replace("_", " "), source))
     for row in truth.offsets[image] + np.flatnonzero(side.errors.missed[truth.rows_of(image)]):
         marks.append(Mark(truth.boxes[row], "miss", str(names[truth.labels[row]]), fault="missed"))
     return _most_urgent(marks)
@@ -91,16 +97,27 @@ def suspects(study: Study, count: int) -> tuple[list[Suspect], int]:
     side, truth, names = study.after, study.truth, study.truth.classes.keys
     kept, kinds = side.kept, errors_by_kind(side.kept, truth, side.matches, min_score=SURE).kinds
     rows = np.flatnonzero((kinds == Kind.BACKGROUND) | (kinds == Kind.WRONG_CLASS))
-    objects, images = best_overlap(kept, truth, any_class=True)[0], kept.image_index
+    sources, wrong_class, kept = study.sources_in(side)[rows], kinds[rows] == Kind.WRONG_CLASS, kept.take(rows)
+    # Ignored labels count for nothing in the figures, but they are labels.
+    every = replace(truth, ignored=np.zeros(len(truth), bool))
+    (objects, overlaps), images = best_overlap(kept, every, any_class=True), kept.image_index
+    blind = (replace(boxes, labels=np.zeros_like(boxes.labels)) for boxes in (kept, truth.take(truth.ignored)))
+    in_region = match(*blind).ignored & 1 == 1
 
     def suspect(row: int) -> Suspect:
         name, score = str(names[kept.labels[row]]), float(kept.scores[row])
-        other = str(names[truth.labels[objects[row]]]) if kinds[row] == Kind.WRONG_CLASS else None
-        return Suspect(int(images[row]), Mark(kept.boxes[row], "wrong", name, score), other)
+        mark = Mark(kept.boxes[row], "wrong", name, score, source=str(sources[row]))
+        if overlaps[row] < NEAR_IOU:
+            return Suspect(int(images[row]), mark, "in an ignored region" if in_region[row] else "not labelled", None)
+        words = ("labelled", "overlaps a label of"), ("has an ignored label of", "overlaps an ignored label of")
+        relation = words[int(truth.ignored[objects[row]])][int(overlaps[row] < 0.5)]
+        return Suspect(int(images[row]), mark, relation, str(names[truth.labels[objects[row]]]))
 
+    # A box near an ignored label of its own class is poorly placed, and says nothing against the labels.
+    rows = np.flatnonzero(wrong_class | (best_overlap(kept, every)[1] < NEAR_IOU))
     rows = rows[np.argsort(-kept.scores[rows], kind="stable")]
     # A box on another class's object is more often the detector's mistake, so those get one place in four.
-    mislabelled = kinds[rows] == Kind.WRONG_CLASS
+    mislabelled = ((overlaps >= NEAR_IOU) | in_region)[rows]
     turns = np.where(mislabelled, 3 * mislabelled.cumsum(), (~mislabelled).cumsum())
     return [suspect(row) for row in rows[np.lexsort((mislabelled, turns))[:count]]], len(rows)
 

@@ -9,6 +9,8 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.sources import sources_of
+from boxwise.grouping import Grouping, find_groups
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.rules import ClassKey
@@ -84,6 +86,7 @@ class Study:
         found: the detector's boxes; None for a joint model that finds its own candidates.
         images: the folder or data set with the photographs. A joint model needs it.
         split: the split of that data set; by default the one that has the truth's labels.
+        groups: what tells which images belong together, as for `fit`. So is `same_scenes`.
 
     Attributes:
         before, after: the baseline and the model.
@@ -98,6 +101,8 @@ class Study:
         images: AnyPath | None = None,
         *,
         split: str | None = None,
+        groups: Grouping = "auto",
+        same_scenes: bool = False,
     ) -> None:
         if split is None and images is not None and isinstance(truth, Truth):
             split = split_holding(truth, images)
@@ -116,12 +121,14 @@ class Study:
                 f"There is nothing to report: {self.truth.source} has no object of a class that "
                 f"{self.run.found.source} has boxes of. Give labelled images with detections."
             )
+        self.groups = find_groups(self.run.found, self.truth, groups, same_scenes)
         self._judged = np.isin(np.arange(len(self.objects)), self.labels)
         self._judged_truth = replace(self.truth, ignored=self.truth.ignored | ~self._judged[self.truth.labels])
-        self.before = self._side(self.run.baseline, self.run.before)
-        self.after = self._side("boxwise", self.run.after)
+        self.before = self.side(self.run.baseline, self.run.before)
+        self.after = self.side("boxwise", self.run.after)
 
-    def _side(self, name: str, kept: Detections) -> Side:
+    def side(self, name: str, kept: Detections) -> Side:
+        """Judge any paired boxes as the model's are judged."""
         kept = kept.take(self._judged[kept.labels])
         # Objects of other classes are not there to be found, but still tell a wrong class from background.
         return Side(name, kept, self.truth, match(kept, self._judged_truth, max_boxes=self.run.limit))
@@ -134,6 +141,28 @@ class Study:
     def is_joint(self) -> bool:
         return bool(self.model.kind == "joint")
 
+    @property
+    def unfound(self) -> tuple[ClassKey, ...]:
+        """The classes that have objects, but are left out for lack of any box."""
+        return self.truth.classes.take(np.flatnonzero((self.objects > 0) & ~self._judged)).keys
+
+    @property
+    def source_names(self) -> tuple[str, ...]:
+        """The sources that the model merges; none if it has just one."""
+        return () if self.is_joint else self.model.sources.names
+
+    def sources_in(self, side: Side) -> np.ndarray:
+        """Return the name of the source of each of a method's boxes; "" where there is just one."""
+        names, index = sources_of(side.kept) if self.source_names else ((), None)
+        return np.full(len(side.kept), "") if index is None else np.array(names)[index]
+
+    @cached_property
+    def hand_made(self) -> Side | None:
+        """The hand-made method that did best in the fit, unless that is the baseline."""
+        if self.is_joint or (method := self.model.summary.best_hand_made) == self.model.summary.tuned_nms:
+            return None
+        return self.side(str(method), method.apply(self.run.plain, self.run.limit))
+
     def label(self, key: ClassKey) -> int:
         """Return the position in `truth.classes` of a judged class."""
         label = int(ClassMap(self.truth.classes).of_array(np.array([key]))[0])
@@ -144,8 +173,8 @@ class Study:
 
     @cached_property
     def gain(self) -> Gain:
-        """The model's gain over the baseline, with 95% intervals from resampling the images."""
-        return gain_interval(self.after.ranking, self.before.ranking)
+        """The model's gain over the baseline, with 95% intervals from resampling whole groups of images."""
+        return gain_interval(self.after.ranking, self.before.ranking, groups=self.groups)
 
     @cached_property
     def gain_sources(self) -> dict[str, float]:
@@ -164,7 +193,7 @@ class Study:
             unmoved.take(np.isin(after.extras[ROW], before.extras[ROW])),
             unmoved,
         )
-        changes = np.diff([first, *(self._side("", kept).ap.mean() for kept in steps), last]).tolist()
+        changes = np.diff([first, *(self.side("", kept).ap.mean() for kept in steps), last]).tolist()
         return {"suppression": changes[0] + changes[2], "rescoring": changes[1], "refinement": changes[3]}
 
     @cached_property

@@ -11,6 +11,12 @@ function element(tag, text, ...children) {
   return made;
 }
 
+// After Back, a browser may put a control's old value back without an event.
+function follow(control, event, show) {
+  control.addEventListener(event, show);
+  addEventListener("pageshow", () => setTimeout(show));
+}
+
 function setUpClassTable() {
   const table = byId("class-table"), rows = [...table.tBodies[0].rows], headings = [...table.tHead.rows[0].cells];
   headings.forEach((heading, column) => heading.addEventListener("click", () => {
@@ -23,8 +29,9 @@ function setUpClassTable() {
     table.tBodies[0].replaceChildren(...rows);
     table.parentElement.scrollTop = 0;
   }));
-  byId("class-filter")?.addEventListener("input", ({ target }) => {
-    for (const row of rows) row.hidden = !row.cells[0].textContent.toLowerCase().includes(target.value.toLowerCase());
+  const search = byId("class-filter"), plain = (text) => text.trim().replace(/\s+/g, " ").toLowerCase();
+  if (search) follow(search, "input", () => {
+    for (const row of rows) row.hidden = !plain(row.cells[0].textContent).includes(plain(search.value));
   });
 }
 
@@ -33,18 +40,21 @@ function setUpCurves() {
   const curves = dataOf("curves"), choice = byId("curve-class"), rows = [...byId("class-table").tBodies[0].rows];
   const path = (name) => byId(`draw_precision_recall-curve-${name}`).querySelector("path");
   const area = path("area").getBBox();
+  const note = byId("curve-note"), pooledNote = note.textContent;
   function show() {
-    const areas = ["before", "after"].map((side, at) => {
+    ["before", "after"].forEach((side, at) => {
       const precisions = curves[choice.value][at];
       const points = precisions.map((precision, step) =>
         `${area.x + area.width * step / (precisions.length - 1)} ${area.y + area.height * (1 - precision / 1000)}`);
       path(side).setAttribute("d", `M ${points.join(" L ")}`);
-      return (precisions.reduce((sum, precision) => sum + precision) / precisions.length / 10).toFixed(1);
     });
-    byId("curve-note").textContent = `At IoU 0.5. The area under the curve goes from ${areas[0]} to ${areas[1]}.`;
+    const chosen = rows.find((row) => row.dataset.label === choice.value), figure = (at) => chosen.cells[at].textContent;
+    note.textContent = !chosen ? pooledNote
+      : `At IoU 0.5, so the area under the curve is AP50: ${figure(5)} before and ${figure(6)} after. `
+        + `AP, ${figure(2)} before and ${figure(3)} after, also counts nine stricter thresholds.`;
     for (const row of rows) row.classList.toggle("chosen", row.dataset.label === choice.value);
   }
-  choice.addEventListener("change", show);
+  follow(choice, "change", show);
   for (const row of rows) row.addEventListener("click", () => {
     choice.value = row.dataset.label;
     show();
@@ -54,8 +64,8 @@ function setUpCurves() {
 
 function setUpRelations() {
   const maps = dataOf("maps"), acting = byId("map-acting"), other = byId("map-other");
-  function signed(value, digits) {
-    const size = Math.abs(value).toFixed(digits);
+  function signed(value) {
+    const size = Math.abs(value).toFixed(2);
     return Number(size) ? (value < 0 ? "−" : "+") + size : "0";
   }
 
@@ -65,10 +75,10 @@ function setUpRelations() {
     return { count, effect: list && count >= maps.fewest ? list[place] / 100 : null };
   }
 
-  function tint(target, effect, full) {
+  function tint(target, effect) {
     if (effect === null) return;
     target.classList.add(effect < 0 ? "lowers" : "raises");
-    target.style.setProperty("--depth", `${100 * Math.min(Math.abs(effect) / full, 1)}%`);
+    target.style.setProperty("--depth", `${100 * Math.min(Math.abs(effect) / maps.full, 1)}%`);
   }
 
   function offer(select, labels, chosen) {
@@ -83,9 +93,9 @@ function setUpRelations() {
     // The outer ring is one place, so one of its cells speaks for all.
     byId("map").replaceChildren(...[...maps.grid.flat(), maps.overlap].map((place, at) => {
       const { count, effect } = cellOf(first, second, place), cell = element("div", "");
-      tint(cell, effect, maps.full.map);
+      tint(cell, effect);
       if (place !== maps.grid[0][0] || at === 2) {
-        const words = element("small", maps.places[place]), value = effect === null ? "–" : signed(effect, 2);
+        const words = element("small", maps.places[place]), value = effect === null ? "–" : signed(effect);
         cell.append(words, element("b", value), element("small", count.toLocaleString("en")));
       }
       return cell;
@@ -96,25 +106,22 @@ function setUpRelations() {
   }
 
   for (const source of document.querySelectorAll("[data-pair]")) {
-    const [first, second] = source.dataset.pair.split(" ");
-    source.addEventListener("click", () => show(first, second));
-    if (source.tagName !== "TD") continue;
-    const { count, effect } = cellOf(first, second, maps.overlap);
-    source.title = `${maps.names[first]} on ${maps.names[second]}: ${count.toLocaleString("en")} examples`;
-    source.textContent = effect === null ? "" : signed(effect, Math.abs(effect) < 9.95 ? 1 : 0);
-    tint(source, effect, maps.full.matrix);
+    source.addEventListener("click", () => show(...source.dataset.pair.split(" ")));
   }
   acting.addEventListener("change", () => {
     const partners = maps.pairs[acting.value] ?? {};
     show(acting.value, other.value in partners ? other.value : Object.keys(partners)[0] ?? other.value);
   });
-  other.addEventListener("change", () => show(acting.value, other.value));
+  follow(other, "change", () => show(acting.value, other.value));
   show(...maps.first.map(String));
 }
 
-for (const frame of document.querySelectorAll(".comparison .frame")) frame.addEventListener("click", () => {
-  frame.closest(".comparison").classList.toggle("large");
-  frame.scrollIntoView({ block: "nearest" });
+// All three panels enlarge the same spot, so that they can still be compared.
+for (const frame of document.querySelectorAll(".comparison .frame")) frame.addEventListener("click", (click) => {
+  const comparison = frame.closest(".comparison"), { x, y, width, height } = frame.getBoundingClientRect();
+  comparison.style.setProperty("--x", (click.clientX - x) / width);
+  comparison.style.setProperty("--y", (click.clientY - y) / height);
+  comparison.classList.toggle("large");
 });
 setUpClassTable();
 setUpCurves();
