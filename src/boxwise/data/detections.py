@@ -28,6 +28,8 @@ class Catalog:
         mentioned: images are known only through their boxes, so one without objects looks like one without labels.
         counted_from: class ids only count the classes from this number, as YOLO's do, and say nothing of other files.
         stand_in: the one class stands in for a file that has none.
+        renaming: what the classes were before the user's options changed them.
+        merger: the two lists of classes that pairing made this one of.
     """
 
     ids: tuple[int, ...] | None = None
@@ -37,6 +39,8 @@ class Catalog:
     mentioned: bool = field(default=False, compare=False, repr=False)
     counted_from: int | None = field(default=None, compare=False, repr=False)
     stand_in: bool = field(default=False, compare=False, repr=False)
+    renaming: "Renaming | None" = field(default=None, compare=False, repr=False)
+    merger: "Merger | None" = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("ids", "names"):
@@ -97,6 +101,46 @@ def _positions(chosen: Any, count: int, what: str) -> np.ndarray:
     ):
         raise BoxwiseError(f"There are {count:,} {what}. Choose them by a mask of that length, or by their indices.")
     return chosen.astype(np.int64, copy=False) if lowest >= 0 else chosen.astype(np.int64) % count
+
+
+@dataclass(frozen=True)
+class Renaming:
+    """The detector's own classes, the position of each in the catalog, and the positions that the user mapped to."""
+
+    original: Catalog
+    places: tuple[int, ...]
+    mapped: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Merger:
+    """The detected classes, which come first in the catalog, and the labelled ones, with the position of each.
+
+    Attributes:
+        objection: why the two cannot be compared as they are. Only a fit, which learns links, may go on.
+        doubt: what to warn of in that comparison.
+    """
+
+    detected: Catalog
+    labelled: Catalog
+    places: tuple[int, ...]
+    objection: str = ""
+    doubt: str = ""
+
+
+@dataclass(frozen=True)
+class ReadWith:
+    """The reading options that describe a detector's files, and so hold for its next ones.
+
+    Attributes:
+        box_format, suffix: what the four numbers are in files of this suffix.
+        class_names: whether the classes got their names from an option.
+    """
+
+    box_format: str | None = None
+    suffix: str = ""
+    image_size: tuple[float, float] | None = None
+    class_names: bool = False
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
@@ -255,11 +299,13 @@ class Detections(BoxSet):
     Attributes:
         scores: (boxes,) float32; higher is surer.
         origin: what is known of the detector.
+        read_with: the options that they were read with.
         numberings: where joined sources number their classes differently, each one's map from its ids to names.
     """
 
     scores: np.ndarray
     origin: Origin = field(default_factory=Origin)
+    read_with: ReadWith = field(default_factory=ReadWith)
     numberings: dict[str, dict[str, str]] = field(default_factory=dict)
     source: str = "the detections"
 

@@ -113,7 +113,10 @@ def read_truth(
 
 
 def read_pair(detections: Any, truth: Any, **options: Any) -> tuple[Detections, Truth]:
-    """Read detections and truth, and pair them. Without `split`, a data set gives the split that was detected."""
+    """Read detections and truth, and pair them. Without `split`, a data set gives the split that was detected.
+
+    The classes' names need not match, as `fit` learns links between them. Evaluating such a pair is refused.
+    """
     if is_several(detections):
         return pair_several(detections, lambda source: read_pair(source, truth, **options))
     given = Options(**options)
@@ -125,6 +128,8 @@ def read_pair(detections: Any, truth: Any, **options: Any) -> tuple[Detections, 
     settled = plan_pair(found, truth, **options)
     _count_empty_boxes(found)
     _count_empty_boxes(settled.truth)
+    if settled.classes.objection and found.classes.names is None and not given.linking:
+        raise BoxwiseError(settled.classes.objection)
     settled.warn()
     return settled.pair(found)
 

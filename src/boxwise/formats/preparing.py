@@ -11,7 +11,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
-from boxwise.data.detections import Catalog
+from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
 from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.reference import Reference, read_reference
 from boxwise.pairing.coco_classes import KNOWN_LISTS
@@ -34,6 +34,7 @@ class Options:
         class_names: names for class ids: a list, a map from ids, a file, "coco80" or "coco91".
         class_map: new names or ids for some of the detections' classes.
         extra_images: "ignore" detected images that the truth lacks, or count them as "empty" of objects.
+        linking: accept class ids that are not the truth's, since links between them will be learned.
     """
 
     images: AnyPath | None = None
@@ -45,6 +46,7 @@ class Options:
     class_names: AnyPath | Sequence[str] | Mapping[int, str] | None = None
     class_map: Mapping[Any, Any] | None = None
     extra_images: str | None = None
+    linking: bool = False
 
     def __post_init__(self) -> None:
         if self.extra_images not in (None, "ignore", "empty"):
@@ -73,13 +75,21 @@ class Options:
         if self.class_offset:
             boxes = replace(boxes, classes=_shifted(boxes.classes, self.class_offset, "--class-offset", boxes.source))
         boxes = self.named(boxes)
-        if self.class_map:
-            boxes = _renamed(boxes, {str(old): str(new) for old, new in self.class_map.items()})
+        if self.class_map or self.class_offset:
+            changes = {str(old): str(new) for old, new in (self.class_map or {}).items()}
+            boxes = _renamed(boxes, changes, self.class_offset or 0)
+        if isinstance(boxes, Detections) and (self.box_format or self.image_size is not None or self._names):
+            size = None if self.image_size is None else tuple(np.ravel(self.image_size).tolist())
+            read_with = ReadWith(self.box_format, Path(boxes.source).suffix.lower(), size, self._names is not None)
+            boxes = replace(boxes, read_with=read_with)
         if self._reference is not None and self._reference.classes is not None:
             boxes = _with_image_ids(boxes, self._reference, self.extra_images == "ignore")
-            if not own_class_ids:
-                boxes = _with_class_ids(boxes, self._reference.classes)
-        return self.sized(boxes)
+        return self.sized(boxes if own_class_ids else self.numbered(boxes))
+
+    def numbered(self, boxes: Boxes) -> Boxes:
+        """Give the classes the ids of a COCO file given as `images`."""
+        known = self._reference and self._reference.classes
+        return _with_class_ids(boxes, known) if known else boxes
 
     def named(self, boxes: Boxes) -> Boxes:
         """Apply `class_names`."""
@@ -143,8 +153,8 @@ def _named(boxes: Boxes, names: Catalog) -> Boxes:
     return replace(boxes, classes=classes, labels=positions_in(ids, classes.ids or ())[boxes.labels])
 
 
-def _renamed(boxes: Boxes, changes: dict[str, str]) -> Boxes:
-    """Classes that come to share a name are merged, under the first one's id."""
+def _renamed(boxes: Boxes, changes: dict[str, str], offset: int) -> Boxes:
+    """Classes that come to share a name are merged, under the first one's id. `offset` has been added to the ids."""
     old = boxes.classes
     ids = old.ids or [None] * len(old)
     keys = [
@@ -158,7 +168,11 @@ def _renamed(boxes: Boxes, changes: dict[str, str]) -> Boxes:
         classes = Catalog(tuple(map(int, distinct)))
     else:
         classes = Catalog(old.ids and tuple(first[key] or 0 for key in distinct), tuple(distinct))
-    return replace(boxes, classes=classes, labels=positions_in(keys, distinct)[boxes.labels])
+    places = positions_in(keys, distinct)
+    mapped = [at for at, *both in zip(places.tolist(), old.keys, ids, strict=True) if changes.keys() & map(str, both)]
+    original = Catalog(old.ids and tuple(key - offset for key in old.ids), old.names)
+    renaming = Renaming(original, tuple(places.tolist()), tuple(mapped))
+    return replace(boxes, classes=replace(classes, renaming=renaming), labels=places[boxes.labels])
 
 
 def _not_listed(boxes: Boxes, images: np.ndarray, reference: Reference) -> BoxwiseError:
@@ -188,4 +202,4 @@ def _with_class_ids(boxes: Boxes, known: Catalog) -> Boxes:
     places = match_class_names(boxes.classes.names, known.names).tolist()
     free = count(max(known.ids) + 1)
     ids = tuple(known.ids[at] if at >= 0 else next(free) for at in places)
-    return replace(boxes, classes=Catalog(ids, boxes.classes.names))
+    return replace(boxes, classes=Catalog(ids, boxes.classes.names, renaming=boxes.classes.renaming))

@@ -13,6 +13,7 @@ from boxwise._support.spelling import either, setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import MAX_SOURCES
 from boxwise.pairing import pair
+from boxwise.pairing.classes import in_labelled_classes
 from boxwise.pairing.joining import join_sources
 
 _SEPARATORS = r"[-_. /\\]"
@@ -44,7 +45,8 @@ def pair_several(source: Any, read_pair: Callable[[Any], tuple[Detections, Truth
             f"The sources number their classes differently, and {truth.source} has no names to match them by. "
             f"Give each file names, with boxwise convert and {setting('class_names')}."
         )
-    return pair(join_sources({name: found for name, (found, _) in pairs.items()}), truth)
+    joined = join_sources({name: found for name, (found, _) in pairs.items()})
+    return pair(joined, truth if numbered else in_labelled_classes(truth), linking=True)
 
 
 def _by_name(source: Any) -> Mapping[str, Any]:

@@ -289,4 +289,4 @@ def evaluate(
     scoring = Scoring(protocol, max_boxes, detected_only, pooled, per_image, f1, threshold, confusion, criteria)
     if isinstance(found, Detections) and isinstance(truth, Truth):
         return scoring.evaluate(*pair(found, truth))
-    return scoring.evaluate(*read_pair(found, truth))
+    return scoring.evaluate(*pair(*read_pair(found, truth)))

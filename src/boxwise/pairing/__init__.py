@@ -8,7 +8,7 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.settings import one_of
 from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.boxes import refuse_misread_boxes
-from boxwise.pairing.classes import ClassLookup, Votes, settle_classes
+from boxwise.pairing.classes import ClassLookup, Votes, require_same_classes, settle_classes
 from boxwise.pairing.conventions import in_pixels
 from boxwise.pairing.evidence import beats_chance
 from boxwise.pairing.images import (
@@ -53,7 +53,9 @@ class Plan:
             warn(doubt)
 
 
-def pair(found: Detections, truth: Truth, *, extra_images: str | None = None) -> tuple[Detections, Truth]:
+def pair(
+    found: Detections, truth: Truth, *, extra_images: str | None = None, linking: bool = False
+) -> tuple[Detections, Truth]:
     """Return both in pixels, with the same `images`, `sizes` and `classes` objects.
 
     The images are the truth's, in its order. The classes are the detections' own, in their order, and then those that
@@ -61,18 +63,21 @@ def pair(found: Detections, truth: Truth, *, extra_images: str | None = None) ->
 
     Args:
         extra_images: "ignore" or "empty", for detected images that the truth lacks, where that is in doubt.
+        linking: accept classes that do not match, since links between them will be learned.
     """
     if extra_images is not None:
         one_of("extra_images", extra_images, ("ignore", "empty"))
     _refuse_wrong_kinds(found, truth)
     same = found.images == truth.images and found.classes == truth.classes and np.array_equal(found.sizes, truth.sizes)
-    if same and not found.normalised and not truth.normalised:
-        if found.images is truth.images and found.classes is truth.classes and found.sizes is truth.sizes:
-            return found, truth
-        return found, replace(truth, images=found.images, classes=found.classes, sizes=found.sizes)
-    settled = plan(found, truth, extra_images=extra_images)
-    settled.warn()
-    return settled.pair(found)
+    if not same or found.normalised or truth.normalised:
+        settled = plan(found, truth, extra_images=extra_images)
+        settled.warn()
+        found, truth = settled.pair(found)
+    elif not (found.images is truth.images and found.classes is truth.classes and found.sizes is truth.sizes):
+        truth = replace(truth, images=found.images, classes=found.classes, sizes=found.sizes)
+    if not linking:
+        require_same_classes(found.classes)
+    return found, truth
 
 
 def plan(
@@ -110,9 +115,7 @@ def plan(
     objects, surest = np.unique(objects[landed], return_index=True)
     votes = Votes(found.labels[sample.rows[landed][surest]], truth.labels[objects])
     classes = settle_classes(found, truth, votes, trust_class_ids)
-    doubts = _image_doubts(found, truth, where, len(landed) >= 10 and not borne_out) + _class_doubts(
-        found, truth, classes, votes
-    )
+    doubts = _image_doubts(found, truth, where, len(landed) >= 10 and not borne_out)
     return Plan(truth, images, classes, borne_out, tuple(doubts))
 
 
@@ -142,15 +145,3 @@ def _image_doubts(found: Detections, truth: Truth, where: np.ndarray, astray: bo
             "Check that both are of the same images, at the same size."
         )
     return doubts
-
-
-def _class_doubts(found: Detections, truth: Truth, lookup: ClassLookup, votes: Votes) -> list[str]:
-    where = lookup.places(found.classes)
-    renames = [
-        f'--class-map "{found.classes.keys[detected]}={truth.classes.keys[actual]}"'
-        for detected, actual, _ in votes.disputes(where)
-        if where[detected] < 0 and actual not in where
-    ]
-    if not renames:
-        return []
-    return [f"Some classes seem to go by other names in {truth.source}. To match them, give {' '.join(renames[:20])}"]

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from boxwise._support.errors import BoxwiseError
-from boxwise.data.detections import Catalog, Detections, Truth
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise.data.detections import Catalog, Detections, Merger, Truth
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES, KNOWN_LISTS
 from boxwise.pairing.evidence import clearly_better, share
 from boxwise.pairing.names import match_class_names, positions_in, some
@@ -21,10 +22,12 @@ _OPTIONS = f"{_GIVE_NAMES}; or --class-map OLD=NEW; or --class-offset 0 if the i
 
 @dataclass(frozen=True)
 class ClassLookup:
-    """Looks classes up by name, or else through a numbering."""
+    """Looks classes up by name, or else through a numbering. `objection` and `doubt` are as in `Merger`."""
 
     known: Catalog
     numbering: Numbering | None = None
+    objection: str = ""
+    doubt: str = ""
 
     def places(self, classes: Catalog) -> np.ndarray:
         """Return each class's position in `known`, or -1."""
@@ -50,7 +53,25 @@ class ClassLookup:
             wished = [None if self.numbering is None else self.numbering[at] for at in added]
             unused = max([*ids, *(key for key in wished if key is not None)], default=0) + 1
             ids += tuple(unused + at if key is None else key for at, key in enumerate(wished))
-        return Catalog(ids, names), back
+        detected, labelled = (Catalog(side.ids, side.names) for side in (classes, self.known))
+        merger = Merger(detected, labelled, tuple(back.tolist()), self.objection, self.doubt)
+        return Catalog(ids, names, renaming=classes.renaming, merger=merger), back
+
+
+def in_labelled_classes(truth: Truth) -> Truth:
+    """Return a paired truth with the classes that it had before."""
+    if (merger := truth.classes.merger) is None:
+        return truth
+    labels = positions_in(range(len(truth.classes)), merger.places)[truth.labels]
+    return replace(truth, classes=merger.labelled, labels=labels) if labels.min(initial=0) >= 0 else truth
+
+
+def require_same_classes(classes: Catalog) -> None:
+    """Stop or warn where paired classes are not the same on both sides, though they must be."""
+    if classes.merger and classes.merger.objection:
+        raise BoxwiseError(classes.merger.objection)
+    if classes.merger and classes.merger.doubt:
+        warn(classes.merger.doubt)
 
 
 @dataclass(frozen=True)
@@ -75,7 +96,10 @@ class Votes:
 
 
 def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: bool) -> ClassLookup:
-    """Return the lookup that the files bear out, or stop. With `trust_ids`, equal ids are the same class."""
+    """Return the lookup that the files bear out, or stop. With `trust_ids`, equal ids are the same class.
+
+    Where the classes seem to be other ones, and not the same ones in disorder, the lookup matches none and objects.
+    """
     mine, theirs = found.classes, truth.classes
     if mine.ids is None or None not in (mine.names, theirs.names):
         lookup = ClassLookup(theirs)
@@ -95,12 +119,21 @@ def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: boo
         lookup = ClassLookup(theirs)
     else:
         lookup = _settle_numbering(found, truth, votes)
-    if len(found) and len(theirs) and lookup.places(mine).max() < 0:
+    if len(found) and len(theirs) and not lookup.objection and lookup.places(mine).max() < 0:
         advice = "Rename them with --class-map OLD=NEW" if None not in (mine.names, theirs.names) else _GIVE_NAMES
-        raise BoxwiseError(
-            f"No class of {found.source} ({some(mine.keys)}) is in {truth.source} ({some(theirs.keys)}). {advice}."
-        )
-    return lookup
+        both = f"{found.source} ({some(mine.keys)}) is in {truth.source} ({some(theirs.keys)})"
+        return replace(lookup, objection=f"No class of {both}. {advice}; or fit a model, which learns to link them.")
+    return replace(lookup, doubt=_doubt(found, truth, lookup, votes))
+
+
+def _doubt(found: Detections, truth: Truth, lookup: ClassLookup, votes: Votes) -> str:
+    where = lookup.places(found.classes)
+    renames = " ".join(
+        f'--class-map "{found.classes.keys[detected]}={truth.classes.keys[actual]}"'
+        for detected, actual, _ in votes.disputes(where)[:20]
+        if where[detected] < 0 and actual not in where
+    )
+    return renames and f"Some classes seem to go by other names in {truth.source}. To match them, give {renames}"
 
 
 def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLookup:
@@ -127,23 +160,27 @@ def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLoo
     chosen = best if shifted or (accounts and not same_kind) or theirs.ids is None else usual
     ids = some(sorted(mine.ids or ()))
     both = f"{found.source} has the class ids {ids} and {truth.source} has {some(_listed(theirs))}"
+    unrelated = partial(ClassLookup, theirs, (None,) * len(theirs))
     if shifted and places[best].min() < 0 and share(agree[best]) < 0.8:
-        raise BoxwiseError(f"{both}, but most boxes lie on objects of other classes. {_OPTIONS}.")
+        return unrelated(f"{both}, but most boxes lie on objects of other classes. {_OPTIONS}.")
     # Two files of one kind should agree on their ids. Where they do not, only the user knows which is right.
     if shifted and theirs.ids is not None and same_kind:
-        raise BoxwiseError(f"{both}: {advice[best]}, or --class-offset 0 if the ids are right.")
+        objection = f"{both}: {advice[best]}, or --class-offset 0 if the ids are right."
+        if places[best].min() >= 0:
+            raise BoxwiseError(objection)
+        return unrelated(objection)
     disputes = votes.disputes(places[chosen])
     disputed = sum(count for *_, count in disputes) / max(len(votes.actual), 1)
     # A good detector confuses two objects now and then, but not five of one kind, nor a third of all.
     sure = any(count >= 5 for *_, count in disputes) and disputed >= 0.03
     if sure or (disputed >= 0.3 and disputed * len(votes.actual) > 2.5) or (disputes and theirs.ids is None):
         detected, actual, _ = disputes[0]
-        raise BoxwiseError(
+        return unrelated(
             f"{both}, but the boxes of class {mine.keys[detected]} lie on the objects of class {theirs.keys[actual]}. "
             f"{_OPTIONS}."
         )
     if theirs.ids is None and share(agree[chosen]) < 0.6:
-        raise BoxwiseError(f"{both}, and nothing says which id is which name. {_GIVE_NAMES}.")
+        return unrelated(f"{both}, and nothing says which id is which name. {_GIVE_NAMES}.")
     return ClassLookup(theirs, chosen)
 
 

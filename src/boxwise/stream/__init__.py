@@ -17,6 +17,7 @@ from boxwise.formats.reading import failures_worded
 from boxwise.formats.recognise import recognise
 from boxwise.metrics.evaluation import Scoring
 from boxwise.metrics.result import Evaluation
+from boxwise.pairing import pair
 from boxwise.pairing.conventions import in_pixels
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def evaluate_file(
         from boxwise.stream.scoring import evaluate_table
 
         return scoring.in_passes(lambda part: evaluate_table(table, truth, part, reading or {}, scheduler))
-    return scoring.evaluate(*read_pair(detections, truth, **reading or {}))
+    return scoring.evaluate(*pair(*read_pair(detections, truth, **reading or {})))
 
 
 def read_for_fit(
@@ -85,11 +86,12 @@ def read_for_fit(
     """Read and pair both. Of Parquet with more boxes than `fit` uses, read a random sample of the images."""
     from boxwise.layout.fit_input import MAX_FIT_BOXES
 
+    reading = {**(reading or {}), "linking": True}
     if table := _large_table(detections, MAX_FIT_BOXES):
         from boxwise.stream.sampling import sample_table
 
-        return sample_table(table, truth, MAX_FIT_BOXES, seed, reading or {})
-    return read_pair(detections, truth, **reading or {})
+        return sample_table(table, truth, MAX_FIT_BOXES, seed, reading)
+    return read_pair(detections, truth, **reading)
 
 
 def _large_table(source: object, most_rows: int, scheduler: str | None = None) -> "Table | None":

@@ -21,6 +21,7 @@ from boxwise.metrics.evaluation import Outcomes, Scoring
 from boxwise.metrics.matching import Matches
 from boxwise.metrics.ordering import descending_keys, image_precedence
 from boxwise.metrics.result import Evaluation
+from boxwise.pairing.classes import require_same_classes
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, Pile, paired_outline
 from boxwise.stream.running import runner_on
@@ -88,6 +89,7 @@ def evaluate_table(
 ) -> Evaluation:
     with runner_on(scheduler) as runner, scratch_folder() as scratch:
         outline, labelled = paired_outline(table, runner, truth, reading)
+        require_same_classes(labelled.classes)
         batches = Batches(outline, runner, scratch)
         precedence, classes = image_precedence(labelled.images), len(labelled.classes)
 
