@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.adapters.guard import Guard
 from boxwise.adapters.raw import RawBoxes
+from boxwise.data.arrays import as_labels, checked, offsets_for
 from boxwise.data.detections import Catalog
 from boxwise.models import load_layout
 from boxwise.pairing.names import match_class_names, some
@@ -51,18 +53,24 @@ def _ids_serve(classes: Catalog, fitted: Catalog) -> bool:
 class Chooser:
     """Passes one detector's raw boxes through a model. Classes are matched by name where both have names.
 
-    `keeping` holds further keywords for each call of the model.
+    `if_unlike` and `live` are for its `guard`. `keeping` holds further keywords for each call of the model.
     """
 
-    def __init__(self, model: Any, classes: Catalog, **keeping: Any) -> None:
+    def __init__(
+        self, model: Any, classes: Catalog, if_unlike: str = "stop", live: bool = True, **keeping: Any
+    ) -> None:
         self.model, self._keeping = box_model(model), keeping
+        self.guard = Guard(self.model, if_unlike, live)
         # Integers are quicker to look up than names.
         self._names = None if _ids_serve(classes, self.model.catalog) else np.array(classes.names)
 
     def __call__(self, raw: RawBoxes, min_score: float | None, max_boxes: int | None) -> RawBoxes:
         classes = raw.classes if self._names is None else self._names[raw.classes]
         options = {"min_score": min_score, "max_boxes": max_boxes} | self._keeping
-        kept = self.model(raw.boxes, raw.scores, classes, size=raw.size, **options)
+        if nms := self.guard.stand_in(raw):
+            boxes, scores, ids = checked(*raw[:3])
+            return raw.take(nms.rows(boxes, scores, as_labels(ids), offsets_for(len(ids)), **options))
+        kept = self.model(raw.boxes, raw.scores, classes, size=raw.size, if_unlike="model", **options)
         return RawBoxes(kept.boxes, kept.scores, raw.classes[kept.index], raw.rows[kept.index], raw.size)
 
 

@@ -32,12 +32,13 @@ def detect(
     layout: str | None = None,
     pixels: str | None = None,
     labels: AnyPath | None = None,
+    if_unlike: str = "stop",
     **keeping: Any,
 ) -> Detections:
     """Return a detector's raw boxes for a folder of images, a list of files, or a `data.yaml`'s split.
 
     The detector is an ONNX export, Ultralytics' weights, or a Hugging Face folder or name. With a boxwise `model`,
-    or its path, return what that keeps of the boxes. Further keywords, such as `min_score` and `operating_point`,
+    or its path, return what that keeps of the boxes. Further keywords, such as `min_score` and `if_unlike`,
     go to the model. A graph from `boxwise export --detector` gives its final boxes, and takes no model.
 
     Where an export does not say how its pixels are scaled, they are scaled as when the model was fitted. Without
@@ -62,8 +63,18 @@ def detect(
     finder = open_detector(detector, names=names, size=size, layout=layout, pixels=pixels, threads=threads, like=like)
     if model is None:
         check_pixels(finder, paths, labels or images, split)
-    choose = None if model is None else Chooser(model, finder.classes, **keeping)
-    return replace(collect(finder, images, split, choose), source=f"the boxes of {detector}")
+    found = _chosen(finder, images, split, model, if_unlike, keeping) if model else collect(finder, images, split)
+    return replace(found, source=f"the boxes of {detector}")
+
+
+def _chosen(
+    finder: BoxFinder, images: Images, split: str | None, model: Any, if_unlike: str, keeping: dict[str, Any]
+) -> Detections:
+    choose = Chooser(model, finder.classes, if_unlike, live=False, **keeping)
+    choose.guard.check(finder.origin)
+    found = collect(finder, images, split, choose)
+    # The scores of the model and of NMS must not be mixed in one file.
+    return collect(finder, images, split, choose) if choose.guard.changed_over else found
 
 
 def check_pixels(finder: BoxFinder, paths: list[Path], labels: Any, split: str | None) -> None:

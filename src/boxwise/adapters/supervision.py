@@ -22,6 +22,7 @@ def apply(
     size: Size | None = None,
     min_score: float | None = None,
     max_boxes: int | None = None,
+    if_unlike: str = "stop",
 ) -> Any:
     """Return what a boxwise model keeps of one image's raw detections, best first. Use it in place of `with_nms`."""
     model = box_model(model)
@@ -30,7 +31,15 @@ def apply(
         return detections
     by_name = _NAME in detections.data and (model.catalog.names is not None or detections.class_id is None)
     classes = np.asarray(detections.data[_NAME]) if by_name else detections.class_id
-    kept = model(detections.xyxy, detections.confidence, classes, size=size, min_score=min_score, max_boxes=max_boxes)
+    kept = model(
+        detections.xyxy,
+        detections.confidence,
+        classes,
+        size=size,
+        min_score=min_score,
+        max_boxes=max_boxes,
+        if_unlike=if_unlike,
+    )
     chosen = detections[kept.index]
     chosen.xyxy, chosen.confidence = kept.boxes, kept.scores
     return chosen

@@ -36,12 +36,15 @@ _KEYS = ("boxes", "scores", "labels")
 _USUAL_LIMITS = {"RoIHeads": (100,), "FCOS": (100,), "RetinaNet": (300,), "SSD": (200, 300)}
 
 
-def attach(detector: Any, model: Any, *, names: ClassNames | None = None) -> Any:
+def attach(detector: Any, model: Any, *, names: ClassNames | None = None, if_unlike: str = "stop") -> Any:
     """Put a boxwise model, or the one at a path, in place of the detector's NMS. Return `detector`.
 
     `score_thresh` and `detections_per_img` then apply to the model's output; `nms_thresh` does nothing.
+    `if_unlike` is as for the model's `apply`.
     """
-    _install(detector, Chooser(model, catalog_of(names)))
+    choose = Chooser(model, catalog_of(names), if_unlike)
+    choose.guard.check(_origin(detector))
+    _install(detector, choose)
     head = getattr(detector, "roi_heads", detector)
     # The limit that torchvision sets by itself would cut a crowd.
     if head.detections_per_img in _USUAL_LIMITS.get(type(head).__name__, ()):

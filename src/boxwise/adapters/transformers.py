@@ -68,15 +68,17 @@ def raw_boxes(detector: Any, processor: Any, images: Images, *, split: str | Non
             module.training = training
 
 
-def wrap(detector: Any, processor: Any, model: Any) -> "Processor":
+def wrap(detector: Any, processor: Any, model: Any, *, if_unlike: str = "stop") -> "Processor":
     """Return an image processor whose `post_process_object_detection` uses a boxwise model, or the one at a path."""
     inner = processor.inner if isinstance(processor, Processor) else processor
-    return Processor(inner, Chooser(model, catalog_of(detector.config.id2label)), detector.config.num_labels)
+    choose = Chooser(model, catalog_of(detector.config.id2label), if_unlike)
+    choose.guard.check(_origin(inner))
+    return Processor(inner, choose, detector.config.num_labels)
 
 
-def attach(pipeline: Any, model: Any) -> Any:
+def attach(pipeline: Any, model: Any, *, if_unlike: str = "stop") -> Any:
     """Put a boxwise model, or the one at a path, into an object-detection pipeline. Return `pipeline`."""
-    pipeline.image_processor = wrap(pipeline.model, pipeline.image_processor, model)
+    pipeline.image_processor = wrap(pipeline.model, pipeline.image_processor, model, if_unlike=if_unlike)
     return pipeline
 
 

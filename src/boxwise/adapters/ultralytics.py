@@ -6,6 +6,7 @@ the output of an NMS-free head, so that Ultralytics still makes the masks, keypo
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from threading import Lock
 from typing import Any
@@ -29,12 +30,13 @@ _EVENTS = ("on_predict_start", "on_val_start", "on_pretrain_routine_start")
 _HEAD_ROWS = 300
 
 
-def attach(yolo: Any, model: Any) -> Any:
+def attach(yolo: Any, model: Any, *, if_unlike: str = "stop") -> Any:
     """Put a boxwise model, or the one at a path, in place of NMS in `predict`, `track` and `val`. Return `yolo`.
 
     `conf`, `classes` and `max_det` then apply to the model's output; `iou` and `agnostic_nms` do nothing.
+    `if_unlike` is as for the model's `apply`.
     """
-    _install(yolo, Chooser(model, catalog_of(yolo.names)))
+    _install(yolo, Chooser(model, catalog_of(yolo.names), if_unlike))
     yolo.predict = _Unlimited(yolo)
     return yolo
 
@@ -110,16 +112,23 @@ class _OnStart:
 
     def __call__(self, runner: Any) -> None:
         if self.event == "on_predict_start":
+            self._check(_origin(runner, runner.model))
             _free_head(runner.model)
             if "postprocess" not in vars(runner):
                 _InPredictor(runner, self.choose)
         elif self.event == "on_val_start":
+            # A validator does not show its network.
+            self._check(replace(_origin(runner, None), head=None))
             _InValidator(runner, self.choose)
         else:
             _detach(self.yolo)
             # A trainer has its own copy.
             _remove_from(runner.callbacks)
             warn("Training changes the detector, so its boxwise model is detached. Fit a new one afterwards.")
+
+    def _check(self, origin: Origin) -> None:
+        if isinstance(self.choose, Chooser):
+            self.choose.guard.check(origin)
 
 
 def _head(backend: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from boxwise.cli.eval import Scheduler
-from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, ModelPath, PerClass
+from boxwise.cli.keeping import Goal, IfUnlike, MaxBoxes, MinScore, ModelPath, PerClass
 from boxwise.cli.options import Reading, reading_options
 from boxwise.cli.sources import DetectionsPaths, one_or_several
 from boxwise.cli.text import printable
@@ -22,6 +22,7 @@ def command(
     max_boxes: MaxBoxes = None,
     goal: Goal = None,
     per_class: PerClass = False,
+    if_unlike: IfUnlike = "stop",
     scheduler: Scheduler = None,
 ) -> None:
     """Post-process a detector's boxes with a model, in place of NMS."""
@@ -34,7 +35,9 @@ def command(
     refuse_overwrite(output, model, detections, reading.images)
     point = layout.operating_point(goal) if goal and not per_class else None
     keeping = {"min_score": min_score, "max_boxes": max_boxes, "operating_point": goal, "per_class": per_class}
-    done = apply_file(layout, detections, output, reading=reading.keywords(), scheduler=scheduler, **keeping)
+    done = apply_file(
+        layout, detections, output, reading=reading.keywords(), scheduler=scheduler, if_unlike=if_unlike, **keeping
+    )
     print(f"Kept {done.boxes_out:,} of {done.boxes_in:,} boxes in {done.images:,} images: {printable(output)}")
     if point:
         print(f"Threshold {point.threshold:g}: held-out precision {point.precision:.3f}, recall {point.recall:.3f}.")

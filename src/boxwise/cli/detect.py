@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, PerClass
+from boxwise.cli.keeping import Goal, IfUnlike, MaxBoxes, MinScore, PerClass
 from boxwise.cli.options import parse_size
 from boxwise.cli.text import printable
 
@@ -22,6 +22,7 @@ def command(
     max_boxes: MaxBoxes = None,
     operating_point: Goal = None,
     per_class: PerClass = False,
+    if_unlike: IfUnlike = "stop",
     split: Annotated[str | None, typer.Option(metavar="NAME", help="The data set's split, such as test.")] = None,
     class_names: Annotated[
         str | None, typer.Option(metavar="FILE", help="The detector's classes: a data.yaml, a list, coco80 or coco91.")
@@ -53,6 +54,7 @@ def command(
         max_boxes=max_boxes,
         operating_point=operating_point,
         per_class=per_class,
+        if_unlike=if_unlike,
         split=split,
         names=None if classes is None else dict(zip(classes.ids or (), classes.names or (), strict=True)),
         size=None if input_size is None else parse_size(input_size, "--input-size", may_be_square=True),

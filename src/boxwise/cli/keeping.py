@@ -13,3 +13,6 @@ Goal = Annotated[
     typer.Option("--operating-point", metavar="GOAL", help='"best F1", "precision at least P" or "recall at least R".'),
 ]
 PerClass = Annotated[bool, typer.Option("--per-class", help="Meet the operating point in each class.")]
+IfUnlike = Annotated[
+    str, typer.Option(metavar="WHAT", help="With another detector's boxes: stop, use the tuned nms, or use the model.")
+]

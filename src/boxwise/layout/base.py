@@ -327,7 +327,7 @@ class LayoutModel(RemembersImages, ABC):
             remedy = f"unless {setting('class_names')} or {setting('class_map')} matches them"
             causes = [f"{no_known_class(found.classes, self.catalog)}, {remedy}"]
         if falls_back(found.source, causes, if_unlike):
-            return StandIn(self.summary.tuned_nms, self.max_boxes)
+            return StandIn.of(self)
         warn_of_lesser_input(self.summary, found, probabilities=not self.squash.slope)
         return None
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +34,13 @@ def apply_table(
     """Write the output in the format `kind`. Return the counts of images, of boxes read and of boxes written."""
     with runner_on(scheduler) as runner, _scratch_beside(output) as scratch:
         outline = outline_of(table, runner, reading)
-        example = model.apply(outline.listing, **options)
-        batches, shared = Batches(outline, runner, scratch), (outline.decoding, model, options)
-        if scheduler:
-            # What the model warns of on a worker reaches only that worker's log.
-            _apply(shared, next(iter(batches)))
+        batches = Batches(outline, runner, scratch)
+        if hasattr(model, "stand_in"):
+            # Settled once and here, so that all batches fare alike, and warnings do not end in a worker's log.
+            for first in islice(batches, 1):
+                model = model.stand_in(first.load(outline.decoding), options.get("if_unlike", "stop")) or model
+            options = options | {"if_unlike": "model"}
+        example, shared = model.apply(outline.listing, **options), (outline.decoding, model, options)
         results = runner.map("Applying", _apply, shared, batches, len(batches))
         if kind in ("parquet", "delimited"):
             with staged(output) as draft:
