@@ -78,7 +78,7 @@ class PlainNms:
     def __init__(self, iou=1.0):
         self.iou, self.given = iou, []
 
-    def __call__(self, boxes, scores, classes, *, size, min_score, max_boxes):
+    def __call__(self, boxes, scores, classes, *, size, min_score, max_boxes, **options):
         self.given.append((boxes, scores, classes, size))
         rows = boxwise.nms(boxes, scores, classes, iou=self.iou)
         rows = rows[scores[rows] > (min_score or 0)][:max_boxes]

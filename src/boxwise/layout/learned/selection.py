@@ -1,4 +1,4 @@
-"""Choosing how much to learn, by cross-validation over images."""
+"""Choosing how much to learn, by cross-validation over groups of images."""
 
 import math
 from collections.abc import Callable
@@ -56,7 +56,8 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
     narrow one over the tuned NMS. The margins did best on many small samples of the fit sets.
     """
     found, judge, folds = tuner.found, tuner.judge, tuner.folds
-    fold_numbers, noise = range(folds.max() + 1), _NOISE / math.sqrt(len(judge.truth))
+    fold_numbers = range(folds.max() + 1)
+    noise = _NOISE / math.sqrt(tuner.groups.weights @ judge.truth.counts)
 
     def rung(words: str, fit: Callable[[int], Fitted], held_out: Detections) -> Rung:
         ap, ap50 = judge.ap(judge.rank(held_out))
@@ -70,7 +71,7 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
         return max((incumbent, *rivals), key=lambda rung: rung.merit + margin * (rung is incumbent))
 
     with progress("Learning", (len(_REFINERS) + len(_SCORERS)) * len(fold_numbers) + 1) as advance:
-        trainer = Trainer(found, judge.truth, class_count, tuner.best("pooled"), judge.limit, seed)
+        trainer = Trainer(tuner, class_count, seed)
         refiners: dict[tuple[Shrinkage, int], Weights] = {}
 
         def learned(words: str, fit: Callable[[int], tuple[Weights, np.ndarray]]) -> Rung:

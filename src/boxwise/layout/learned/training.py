@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwise._support.threads import in_threads
-from boxwise.baselines.hand_made import HandMade
-from boxwise.baselines.tuner import best_boxes
+from boxwise.baselines.tuner import Tuner, best_boxes
 from boxwise.data.detections import Detections, Truth
 from boxwise.layout.batch import Batch
 from boxwise.layout.learned.descent import Descent, Samples, Shrinkage
@@ -59,11 +58,13 @@ class Trainer:
         nms_weights: the weights under which the model is the tuned NMS.
     """
 
-    def __init__(self, found: Detections, truth: Truth, class_count: int, nms: HandMade, limit: int, seed: int) -> None:
+    def __init__(self, tuner: Tuner, class_count: int, seed: int) -> None:
+        found, truth, nms, limit = tuner.found, tuner.judge.truth, tuner.best("pooled"), tuner.judge.limit
         self._limit, self._seed, self._class_count = limit, seed, class_count
         self._declared = ONE_SOURCE
-        self._chunks = varied(found, truth, nms, np.random.default_rng(seed))
-        objects = np.bincount(truth.labels[~truth.ignored], minlength=len(truth.classes))[:class_count]
+        self._chunks = varied(found, truth, tuner.groups.weights, nms, np.random.default_rng(seed))
+        worth = tuner.groups.weights[truth.image_index] * ~truth.ignored
+        objects = np.bincount(truth.labels, worth, len(truth.classes))[:class_count]
         learned = np.append((objects > 0) & (np.bincount(found.labels, minlength=class_count) > 0), False)
         self._kind_count = int(learned.sum())
         # AP counts every class alike, so a rare class's boxes count for more. Full balance would be too noisy.
@@ -108,7 +109,12 @@ class Trainer:
         boxes = candidates.boxes[used]
         outwards = np.array([-10, -10, 10, 10], np.float32) / np.tile(boxes[:, 2:] - boxes[:, :2], 2)
         inputs = trace.edges[:, used].T.reshape(-1, len(self._declared.edge_inputs))
-        weights = worth[used] / chance[used] * self._emphasis[candidates.labels[used]] * chunk.weight
+        weights = (
+            worth[used]
+            / chance[used]
+            * self._emphasis[candidates.labels[used]]
+            * chunk.weights[candidates.image_index[used]]
+        )
         samples = Samples(
             inputs,
             inputs[:, : len(self._declared.edge_terms)],
@@ -142,7 +148,7 @@ class Trainer:
         # Plain negatives are thinned out, and the rest of them count for more.
         chance = np.where(targets > 0, 1, np.clip(20 * odds, 0.04, 1))
         used = np.flatnonzero(judged & trace.searched & (np.random.default_rng(seed).random(len(rows)) < chance))
-        emphasis = self._emphasis[chosen.labels[used]] * chunk.weight / chance[used]
+        emphasis = self._emphasis[chosen.labels[used]] * chunk.weights[chosen.image_index[used]] / chance[used]
         tail = judged & ~trace.searched
         return _Searched(
             Samples(trace.evidence[:, used].T, trace.terms[:, used].T, kinds[used], targets[used], emphasis),
