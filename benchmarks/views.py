@@ -16,7 +16,8 @@ from boxwise.baselines.hand_made import HandMade
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.detections import offsets_of
 from boxwise.data.groups import Groups
-from boxwise.data.sources import WHOLE, sources_of, windows_of
+from boxwise.data.sources import sources_of, windows_of
+from boxwise.data.views import WHOLE
 from boxwise.ops.suppress import nms_images, one_iou
 
 SETS = (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise._support.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError, warn
 from boxwise.adapters.guard import Guard
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.arrays import as_labels, checked, offsets_for
@@ -70,8 +70,15 @@ class Chooser:
         if nms := self.guard.stand_in(raw):
             boxes, scores, ids = checked(*raw[:3])
             return raw.take(nms.rows(boxes, scores, as_labels(ids), offsets_for(len(ids)), **options))
+        if raw.sources is not None:
+            options |= {"sources": raw.sources, "windows": raw.windows}
+        elif views := getattr(getattr(self.model, "sources", None), "views", None):
+            warn(
+                f"The model merges the views {views}, but gets one pass here, and so loses their gain. "
+                "To run them, use boxwise detect or boxwise.adapters.views.Viewer."
+            )
         kept = self.model(raw.boxes, raw.scores, classes, size=raw.size, if_unlike="model", **options)
-        return RawBoxes(kept.boxes, kept.scores, raw.classes[kept.index], raw.rows[kept.index], raw.size)
+        return raw.take(kept.index)._replace(boxes=kept.boxes, scores=kept.scores)
 
 
 class Recorder:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from threading import Semaphore
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,15 @@ from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.detections import Catalog, Detections, offsets_of
-from boxwise.formats.images import open_image
+from boxwise.data.sources import EVERYWHERE, SOURCE, source_column, window_columns
+from boxwise.formats.images import image_sizes, open_image
 
 Images = AnyPath | Sequence[AnyPath]
 
 # An image to a core beats all cores on one image, but each image in flight holds the network's activations.
 _MOST_IMAGES_AT_ONCE = 8
+# Decoding takes about ten bytes a pixel.
+_MOST_PIXELS_AT_ONCE = 100_000_000
 
 
 def image_files(images: Images, split: str | None) -> tuple[Catalog, list[Path]]:
@@ -39,7 +43,7 @@ def image_files(images: Images, split: str | None) -> tuple[Catalog, list[Path]]
 def collect(finder: BoxFinder, images: Images, split: str | None, choose: Chooser | None = None) -> Detections:
     """Run a detector on each image, as upright RGB, and pass its boxes through a model if there is one."""
     catalog, paths = image_files(images, split)
-    turn = Semaphore(images_at_once(len(paths)))
+    turn = Semaphore(images_at_once(paths))
 
     def run(first: int) -> list[RawBoxes]:
         with turn:
@@ -54,8 +58,9 @@ def collect(finder: BoxFinder, images: Images, split: str | None, choose: Choose
     return replace(collected(results, catalog, finder.classes, "the detector's boxes"), origin=finder.origin)
 
 
-def images_at_once(images: int) -> int:
-    return min(thread_count(), images, _MOST_IMAGES_AT_ONCE)
+def images_at_once(paths: Sequence[Path]) -> int:
+    largest = image_sizes(paths[:: -(-len(paths) // _MOST_IMAGES_AT_ONCE)]).prod(axis=1).max()
+    return min(thread_count(), len(paths), _MOST_IMAGES_AT_ONCE, max(int(_MOST_PIXELS_AT_ONCE // largest), 1))
 
 
 def collected(found: Sequence[RawBoxes], images: Catalog, classes: Catalog, source: str) -> Detections:
@@ -71,5 +76,13 @@ def collected(found: Sequence[RawBoxes], images: Catalog, classes: Catalog, sour
         images=images,
         classes=classes,
         sizes=np.array([raw.size for raw in found]),
+        extras={} if found[0].sources is None else _view_columns(found),
         source=source,
     )
+
+
+def _view_columns(found: Sequence[RawBoxes]) -> dict[str, Any]:
+    sources, windows = (np.concatenate([getattr(raw, name) for raw in found]) for name in ("sources", "windows"))
+    names, index = np.unique(sources, return_inverse=True)
+    tiled = np.any(windows != EVERYWHERE)
+    return {SOURCE: source_column(names.tolist(), index)} | (window_columns(windows) if tiled else {})

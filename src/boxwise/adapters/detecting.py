@@ -1,6 +1,7 @@
 """From a detector's path and a set of images to their boxes."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,9 @@ from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.onnx.whole import WholeGraph, is_whole_graph
 from boxwise.adapters.opening import open_detector
 from boxwise.adapters.raw import Size
+from boxwise.adapters.views.finder import views_for, with_views
 from boxwise.data.detections import Detections
+from boxwise.data.views import Views
 
 
 def detect(
@@ -33,6 +36,9 @@ def detect(
     pixels: str | None = None,
     labels: AnyPath | None = None,
     if_unlike: str = "stop",
+    views: str | Sequence[str] | None = None,
+    tile_size: Size | int | None = None,
+    overlap: float | None = None,
     **keeping: Any,
 ) -> Detections:
     """Return a detector's raw boxes for a folder of images, a list of files, or a `data.yaml`'s split.
@@ -41,28 +47,33 @@ def detect(
     or its path, return what that keeps of the boxes. Further keywords, such as `min_score` and `if_unlike`,
     go to the model. A graph from `boxwise export --detector` gives its final boxes, and takes no model.
 
+    `views` are further looks at each image, such as "flip,larger,tiles". A model repeats those that it was fitted on.
+
     Where an export does not say how its pixels are scaled, they are scaled as when the model was fitted. Without
     a model, the usual scaling is checked against `labels`, or against the labels of the data set that is given.
     """
     given = next((name for name, value in keeping.items() if value), None)
     if model is None and labels is None and is_whole_graph(Path(detector)):
         reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}
+        if Views.of(views, tile_size, overlap).names:
+            raise BoxwiseError(f"{detector} gives final boxes, and views need raw ones. Give the detector itself.")
         if given := given or next((name for name, value in reading.items() if value is not None), None):
             raise BoxwiseError(f"{detector} has its settings built in. Give {setting(given)} when you export it.")
-        whole = WholeGraph(Path(detector), thread_count() - images_at_once(len(image_files(images, split)[1])) + 1)
+        whole = WholeGraph(Path(detector), thread_count() - images_at_once(image_files(images, split)[1]) + 1)
         return replace(collect(whole, images, split), source=f"the boxes of {detector}")
     if model is None and given:
         raise BoxwiseError(
             f"{setting(given)} applies to a model's output, and raw boxes are never cut. Add {setting('model')}."
         )
     model = None if model is None else box_model(model)
-    paths = image_files(images, split)[1]
+    looks, paths = views_for(model, views, tile_size, overlap), image_files(images, split)[1]
     # ONNX Runtime counts the calling thread as one of its own.
-    threads = thread_count() - images_at_once(len(paths)) + 1
+    threads = thread_count() - images_at_once(paths) + 1
     like = getattr(model, "origin", None)
     finder = open_detector(detector, names=names, size=size, layout=layout, pixels=pixels, threads=threads, like=like)
     if model is None:
         check_pixels(finder, paths, labels or images, split)
+    finder = with_views(finder, looks, model)
     found = _chosen(finder, images, split, model, if_unlike, keeping) if model else collect(finder, images, split)
     return replace(found, source=f"the boxes of {detector}")
 

@@ -42,6 +42,7 @@ class RawBoxes(NamedTuple):
     Attributes:
         rows: the anchor or query that each box came from.
         size: the image's width and height, once the boxes are in its pixels.
+        sources, windows: each box's view by name, and the part of the image that it showed, if there were several.
     """
 
     boxes: np.ndarray
@@ -49,9 +50,11 @@ class RawBoxes(NamedTuple):
     classes: np.ndarray
     rows: np.ndarray
     size: Size = (0, 0)
+    sources: np.ndarray | None = None
+    windows: np.ndarray | None = None
 
     def take(self, chosen: np.ndarray) -> "RawBoxes":
-        return RawBoxes(self.boxes[chosen], self.scores[chosen], self.classes[chosen], self.rows[chosen], self.size)
+        return RawBoxes._make(column[chosen] if isinstance(column, np.ndarray) else column for column in self)
 
 
 def _strongest(scores: np.ndarray, usual: int) -> np.ndarray:

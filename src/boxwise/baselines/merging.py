@@ -46,8 +46,10 @@ def tune_merges(tuner: "Tuner") -> None:
         for _ in range(2 - sources.windows):
             vary("fusion", "setting", _IOUS)
             for at in range(count):
-                weights = tuner.best("fusion").weights or (1.0,) * count
-                vary("fusion", "weights", [_stepped(weights, at, step) for step in _STEPS])
+                best = tuner.best("fusion")
+                stepped = (_stepped(best.weights or (1.0,) * count, at, step) for step in _STEPS)
+                # So many weights would follow the noise of a rare class, unless each had to help on all parts.
+                tuner.measure((replace(best, weights=weights) for weights in stepped), over=best)
             iou = tuner.best("fusion").fuse or 0
             vary("fusion", "fuse", (round(iou - 0.05, 2), round(iou + 0.05, 2)))
 

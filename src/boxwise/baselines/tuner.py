@@ -106,8 +106,8 @@ class Tuner:
             if self.sources:
                 tune_merges(self)
 
-    def measure(self, rules: Iterable[HandMade]) -> None:
-        """Add these methods to those that `best` picks from."""
+    def measure(self, rules: Iterable[HandMade], over: HandMade | None = None) -> None:
+        """Add these methods to those that `best` picks from; with `over`, only those that beat it without any fold."""
         whole, bare = Batch.of(self.found), replace(self.found, extras={})
 
         def aps(rule: HandMade) -> list[float]:
@@ -117,7 +117,9 @@ class Tuner:
             return [self.judge.ap(ranking, images)[0] for images in [*subsets, None]]
 
         new = [rule for rule in rules if rule not in self._aps]
-        self._aps.update(zip(new, in_threads(aps, new), strict=True))
+        for rule, figures in zip(new, in_threads(aps, new), strict=True):
+            if over is None or np.all(np.greater(figures, self._aps[over])):
+                self._aps[rule] = figures
 
     def has(self, family: str) -> bool:
         return any(map(FAMILIES[family], self._aps))

@@ -8,6 +8,7 @@ import typer
 from boxwise.cli.keeping import Goal, IfUnlike, MaxBoxes, MinScore, PerClass
 from boxwise.cli.options import parse_size
 from boxwise.cli.text import printable
+from boxwise.cli.views import Overlap, TileSize, ViewNames, view_keywords
 
 
 def command(
@@ -36,6 +37,9 @@ def command(
     pixels: Annotated[
         str | None, typer.Option(metavar="NAME", help="An export's input: rgb-1, bgr-1, rgb-255, bgr-255 or imagenet.")
     ] = None,
+    views: ViewNames = None,
+    tile_size: TileSize = None,
+    overlap: Overlap = None,
 ) -> None:
     """Run a detector on images, and save its boxes from before NMS."""
     from boxwise import formats
@@ -60,6 +64,7 @@ def command(
         size=None if input_size is None else parse_size(input_size, "--input-size", may_be_square=True),
         layout=layout,
         pixels=pixels,
+        **view_keywords(views, tile_size, overlap),
     )
     formats.write_detections(found, output)
     kind = "boxes" if model or (found.origin and found.origin.head == "boxwise") else "raw boxes"

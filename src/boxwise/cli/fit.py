@@ -1,6 +1,6 @@
 """boxwise fit"""
 
-from dataclasses import replace
+from copy import copy
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,8 +12,10 @@ from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.sources import SEVERAL, one_or_several
 from boxwise.cli.text import printable
+from boxwise.cli.views import Budget, DetectorRun, Overlap, TileSize, ViewNames, view_keywords
 
 if TYPE_CHECKING:
+    from boxwise.data.detections import Detections, Truth
     from boxwise.layout.base import LayoutModel
 
 
@@ -47,6 +49,10 @@ def command(
     exclusive: Annotated[list[str] | None, _rule("A,B,...", "these classes exclude each other on one object.")] = None,
     nested: Annotated[list[str] | None, _rule("INNER,OUTER", "the first class may lie inside the second.")] = None,
     at_most: Annotated[list[str] | None, _rule("CLASS=N", "at most N of this class in an image.")] = None,
+    views: ViewNames = None,
+    tile_size: TileSize = None,
+    overlap: Overlap = None,
+    budget: Budget = None,
     c: Annotated[float | None, _max_margin("C", "the weight of the loss. By default it is tuned.", "--C")] = None,
     loss: Annotated[str | None, _max_margin("NAME", "zero-one, overlap or soft.")] = None,
     trainer: Annotated[str | None, _max_margin("NAME", "standard or online.")] = None,
@@ -55,7 +61,6 @@ def command(
     """Learn a detector's post-processing from labelled images that the detector was not trained on."""
     import boxwise
     from boxwise._support.files import check_model_path
-    from boxwise.adapters.opening import is_detector
     from boxwise.stream import read_for_fit
 
     detections = one_or_several(files)
@@ -64,19 +69,17 @@ def command(
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if settings and method is Method.learned:
         raise BoxwiseError(f"--{next(iter(settings))} belongs to the max-margin model. Add --method max-margin.")
-    model = boxwise.Layout(seed=seed) if method is Method.learned else boxwise.MaxMarginLayout(seed=seed, **settings)
-    _set_rules(model, exclusive or [], nested or [], at_most or [])
-    if isinstance(detections, Path) and is_detector(detections):
-        from boxwise.adapters.detecting import detect
+    blank = boxwise.Layout(seed=seed) if method is Method.learned else boxwise.MaxMarginLayout(seed=seed, **settings)
+    _set_rules(blank, exclusive or [], nested or [], at_most or [])
 
-        # A YOLO set means its val split already. A whole VOC set would include the detector's training images.
-        if not reading.split and (truth / "ImageSets" / "Main" / "val.txt").is_file():
-            reading = replace(reading, split="val")
-        raw = detect(detections, reading.images or truth, split=reading.split, labels=truth)
-        found, labelled = reading.pair(raw, truth)
+    def fit(found: "Detections", labelled: "Truth") -> "LayoutModel":
+        return copy(blank).fit(found, labelled, groups=groups, same_scenes=same_scenes, empty_images=empty_images)
+
+    if run := DetectorRun.wanted(detections, truth, reading, view_keywords(views, tile_size, overlap), budget):
+        model = run.fitted(fit)
     else:
-        found, labelled = read_for_fit(detections, truth, reading=reading.keywords(), seed=seed)
-    model.fit(found, labelled, groups=groups, same_scenes=same_scenes, empty_images=empty_images).save(output)
+        model = fit(*read_for_fit(detections, truth, reading=reading.keywords(), seed=seed))
+    model.save(output)
     print(model.summary)
     if (point := model.operating_point("best F1")).met:
         print(f"Best F1 is {point.f1:.3f}, at a score threshold of {point.threshold:g}.")

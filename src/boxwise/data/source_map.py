@@ -13,9 +13,9 @@ from boxwise.data.batch import Batch
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.data.scales import Squash
 from boxwise.data.sources import (
+    EVERYWHERE,
     MAX_SOURCES,
     SOURCE,
-    WHOLE,
     WINDOW,
     differs_within_images,
     filled_windows,
@@ -24,6 +24,7 @@ from boxwise.data.sources import (
     window_columns,
     windows_of,
 )
+from boxwise.data.views import SMALLEST_TILE, WHOLE, Views
 
 # Detectors' boxes reach a little past what they saw. So many that miss it altogether are in other coordinates.
 _MOST_OUTSIDE_WINDOW = 0.05
@@ -56,6 +57,7 @@ class SourceMap:
         windows: whether some boxes came from tiles.
         tiled: the names of the sources that looked at tiles.
         numberings: as in `Detections`.
+        views: how to run a detector to get these sources; None where they are not one detector's views.
     """
 
     names: tuple[str, ...] = ()
@@ -63,6 +65,7 @@ class SourceMap:
     windows: bool = False
     tiled: tuple[str, ...] = ()
     numberings: dict[str, dict[str, str]] = field(default_factory=dict, hash=False)
+    views: Views | None = None
 
     def __post_init__(self) -> None:
         if not len(self.scales) == len(set(self.names)) == len(self.names) <= MAX_SOURCES:
@@ -90,7 +93,12 @@ class SourceMap:
         plain = replace(found, extras={})
         scales = tuple(Scale.fit(plain.take(index == at), truth) for at in used)
         tiled = tuple(names[at] for at in used if on_tile[index == at].any())
-        return cls(tuple(names[at] for at in used), scales, bool(tiled), tiled, found.numberings)
+        kept = tuple(names[at] for at in used)
+        views = found.origin.views or Views(tile_size=None if windows is None else _one_size(windows[on_tile]))
+        views = views.giving(kept)
+        return cls(
+            kept, scales, bool(tiled), tiled, found.numberings, views if set(views.sources) == set(kept) else None
+        )
 
     def unscaled(self) -> "SourceMap":
         """Return the map for detections that are settled already."""
@@ -194,6 +202,12 @@ class SourceMap:
         elif index is not None and any(np.any(index == self.names.index(name)) for name in self.tiled):
             how = either("Pass windows=, or add", "Add")
             raise BoxwiseError(f"{source} has boxes of tiles, but no windows. {how} the columns {', '.join(WINDOW)}.")
+
+
+def _one_size(windows: np.ndarray) -> tuple[int, int] | None:
+    sides = windows[:, 2:] - windows[:, :2]
+    alike = len(sides) and np.all(sides == sides[0]) and SMALLEST_TILE <= sides.min() <= sides.max() < EVERYWHERE[2] / 2
+    return (int(sides[0, 0]), int(sides[0, 1])) if alike else None
 
 
 def _refuse_boxes_outside(boxes: np.ndarray, windows: np.ndarray, source: str) -> None:

@@ -13,8 +13,6 @@ from boxwise.data.detections import MAX_COORDINATE, Detections
 
 SOURCE = "source"
 WINDOW = ("window_x1", "window_y1", "window_x2", "window_y2")
-# The source of one plain pass over the image.
-WHOLE = "whole"
 MAX_SOURCES = 32
 # The window of a box that has none.
 EVERYWHERE = np.array([0, 0, MAX_COORDINATE, MAX_COORDINATE], np.float32)

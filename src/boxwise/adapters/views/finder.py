@@ -1,0 +1,72 @@
+"""A detector that takes several looks at each image."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
+from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.raw import RawBoxes, Size, size_of
+from boxwise.adapters.views.looks import looks_at
+from boxwise.data.source_map import SourceMap
+from boxwise.data.views import Views
+
+
+class ViewFinder(BoxFinder):
+    """Gives each image's raw boxes view by view, with sources and windows. Only a batch of views is held at a time."""
+
+    resizable = False
+
+    def __init__(self, finder: BoxFinder, views: Views) -> None:
+        self._finder, self.views = finder, views
+        self.names, self.classes, self.input_size = finder.names, finder.classes, finder.input_size
+        self.origin, self.runs_side_by_side = replace(finder.origin, views=views), finder.runs_side_by_side
+        # The tiles of one image fill a batch, and such images may be huge.
+        self.batch = 1 if "tiles" in views.names else finder.batch
+
+    def run(self, images: Sequence[np.ndarray], size: Size | None = None) -> list[RawBoxes]:
+        finder, parts = self._finder, [[] for _ in images]  # type: ignore[var-annotated]
+        looks = [
+            (at, look)
+            for at, image in enumerate(images)
+            for look in looks_at(size_of(image), self.views, finder.input_size, finder.resizable)
+        ]
+        for input_size in dict.fromkeys(look.size for _, look in looks):
+            alike = [(at, look) for at, look in looks if look.size == input_size]
+            for first in range(0, len(alike), finder.batch):
+                batch = alike[first : first + finder.batch]
+                found = finder.run([np.ascontiguousarray(look.pixels(images[at])) for at, look in batch], input_size)
+                for (at, look), raw in zip(batch, found, strict=True):
+                    parts[at].append(look.placed(raw, size_of(images[at])))
+        return list(map(_joined, parts))
+
+
+def _joined(parts: list[RawBoxes]) -> RawBoxes:
+    columns = (name for name in RawBoxes._fields if name != "size")
+    return parts[0]._replace(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns})
+
+
+def views_for(model: Any, names: Any, tile_size: Size | int | None, overlap: float | None) -> Views:
+    """Return the views to run: those asked for, and by default the model's. A model can do with fewer than it knows."""
+    if model is None:
+        return Views.of(names, tile_size, overlap)
+    sources = getattr(model, "sources", SourceMap())
+    if sources.views is None and sources.names:
+        raise BoxwiseError(
+            f"The model merges {', '.join(sources.names)}, which are not views of one detector. "
+            "Save each source's raw boxes, and then apply the model to them all."
+        )
+    fitted = sources.views or Views()
+    views = Views.of(names, tile_size, overlap, fitted)
+    if unknown := set(views.names) - set(fitted.names):
+        raise BoxwiseError(
+            f"The model was fitted without the view {min(unknown)}. Fit it with {setting('views', str(views))}."
+        )
+    return views
+
+
+def with_views(finder: BoxFinder, views: Views, model: Any) -> BoxFinder:
+    return ViewFinder(finder, views) if views.names or getattr(model, "sources", None) else finder

@@ -1,0 +1,80 @@
+"""Which views are worth their time: each useful set's held-out AP beside its cost."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxwise._support.errors import warn
+from boxwise._support.progress import remark
+from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.views.finder import ViewFinder
+from boxwise.data.detections import Detections
+from boxwise.data.sources import sources_of
+from boxwise.data.views import Views
+from boxwise.formats.images import open_image
+
+USEFUL_SETS = ((), ("flip",), ("larger",), ("tiles",), ("flip", "larger"), ("flip", "larger", "tiles"))
+_IMAGES_TIMED = 5
+# In AP, from 0 to 1. A gain this small is noise, and not worth any further pass.
+_SAME_AP = 0.001
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model fitted on a set of views, its held-out AP, and the milliseconds from an image's pixels to its boxes."""
+
+    views: Views
+    model: Any
+    ap: float
+    milliseconds: float
+
+
+def view_costs(finder: BoxFinder, paths: Sequence[Path], views: Views) -> dict[str, float]:
+    """Return the seconds that the plain pass ("") and each view take, as medians over a few of the images."""
+    finders = {name: ViewFinder(finder, replace(views, names=(name,) if name else ())) for name in ("", *views.names)}
+    seconds = []
+    for path in (paths[0], *paths[:: -(-len(paths) // _IMAGES_TIMED)]):
+        image = open_image(path)
+        seconds.append([_timed(each, image) for each in finders.values()])
+    # The first image only warms up.
+    plain, *others = np.median(seconds[1:], axis=0).tolist()
+    return {"": plain} | {name: max(both - plain, 0) for name, both in zip(views.names, others, strict=True)}
+
+
+def _timed(call: Callable[[Any], object], argument: Any) -> float:
+    start = time.perf_counter()
+    call(argument)
+    return time.perf_counter() - start
+
+
+def try_views(
+    found: Detections, views: Views, costs: dict[str, float], fit: Callable[[Detections], Any]
+) -> list[Trial]:
+    """Fit on each useful set of the views that `found` holds, and return the trials, quickest first."""
+    (names, index), trials = sources_of(found), []
+    for chosen in (replace(views, names=each) for each in USEFUL_SETS):
+        if not set(chosen.sources) <= set(names):
+            continue
+        remark(f"Trying the views: {chosen}.")
+        used = np.array([name in chosen.sources for name in names])[index]
+        part = found.take(used, origin=replace(found.origin, views=chosen))
+        model = fit(part)
+        # The first run may load kernels.
+        merging = min(_timed(model.apply, part) for _ in range(2)) / len(part.images)
+        seconds = sum(costs[name] for name in ("", *chosen.names)) + merging
+        trials.append(Trial(chosen, model, model.summary.model_figures.ap, 1000 * seconds))
+    return sorted(trials, key=lambda trial: trial.milliseconds)
+
+
+def best_within(trials: Sequence[Trial], budget: float | None) -> Trial:
+    """Return the best of the trials, which come quickest first, that takes at most `budget` milliseconds."""
+    allowed = [trial for trial in trials if budget is None or trial.milliseconds <= budget]
+    if not allowed:
+        warn(f"Even one pass takes {trials[0].milliseconds:.0f} ms an image, which is over the budget of {budget:g}.")
+        return trials[0]
+    best = max(trial.ap for trial in allowed)
+    return next(trial for trial in allowed if trial.ap >= best - _SAME_AP)
