@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -77,6 +80,11 @@ def test_a_model_on_the_way_gives_what_apply_gives(folder, cli):
         len(kept) == 3 and np.array_equal(kept.boxes, expected.boxes) and np.array_equal(kept.scores, expected.scores)
     )
     assert len(detect("d.onnx", "images/val", model=model, min_score=1)) == 0
+
+
+def test_the_command_runs_in_a_new_process(folder):
+    subprocess.run([sys.executable, "-m", "boxwise", "detect", "d.onnx", "images/val", "-o", "raw.csv"], check=True)
+    assert len(boxwise.read_detections("raw.csv")) == 3
 
 
 def test_the_file_says_which_detector_it_is_from(folder, cli):

@@ -1,5 +1,6 @@
 """From a detector's path and a set of images to their boxes."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +17,8 @@ from boxwise.adapters.choosing import Chooser, box_model
 from boxwise.adapters.classes import ClassNames
 from boxwise.adapters.collecting import Images, collect, image_files, images_at_once
 from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.onnx.detector import Detector
+from boxwise.adapters.onnx.scaling import settle_scaling
 from boxwise.adapters.onnx.whole import WholeGraph, is_whole_graph
 from boxwise.adapters.opening import open_detector
 from boxwise.adapters.raw import Size
@@ -90,10 +93,7 @@ def _chosen(
 
 def check_pixels(finder: BoxFinder, paths: list[Path], labels: Any, split: str | None) -> None:
     """Where the scaling of a detector's pixels is a guess and `labels` can be read as truth, settle it by them."""
-    from boxwise.adapters.onnx.detector import Detector
-    from boxwise.adapters.onnx.scaling import settle_scaling
-
-    if isinstance(finder, Detector) and finder.colours_guessed and isinstance(labels, str | Path):
+    if isinstance(finder, Detector) and finder.colours_guessed and isinstance(labels, str | os.PathLike):
         truth = None
         # Images need not have labels. Whoever needs them reads them too, and reports their faults.
         with suppress(BoxwiseError), warnings.catch_warnings(action="ignore"):

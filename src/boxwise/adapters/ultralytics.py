@@ -134,7 +134,7 @@ class _OnStart:
 def _head(backend: Any) -> Any:
     """Return the last layer of a PyTorch model, or None for an export."""
     layers = getattr(getattr(backend, "model", None), "model", None)
-    return layers[-1] if hasattr(layers, "__getitem__") else None
+    return layers[-1] if layers is not None and hasattr(layers, "__getitem__") else None
 
 
 def _free_head(backend: Any) -> None:

@@ -44,7 +44,9 @@ def settle_scaling(detector: Detector, paths: list[Path], truth: Truth) -> None:
 def _labelled_sample(paths: list[Path], truth: Truth) -> tuple[list[Path], Truth]:
     """Return some images that have objects, evenly spread, and their truth as one class."""
     stems = [PurePath(name).stem for name in truth.images.names or ()]
-    places = {stems[at]: at for at in np.flatnonzero(truth.counts)} if stems and len({*stems}) == len(stems) else {}
+    places = (
+        {stems[at]: at for at in np.flatnonzero(truth.counts).tolist()} if stems and len({*stems}) == len(stems) else {}
+    )
     files = [path for path in paths if path.stem in places and not truth.normalised]
     files = files[:: max(len(files) // _MOST_IMAGES, 1)][:_MOST_IMAGES]
     sample = truth.take_images([places[path.stem] for path in files])
