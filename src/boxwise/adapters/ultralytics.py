@@ -8,6 +8,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -18,7 +19,9 @@ from boxwise.adapters import heads
 from boxwise.adapters.choosing import Choose, Chooser, Recorder
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.collecting import Images, collect
+from boxwise.adapters.exporting import WholeExport
 from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.onnx.whole import already_final, is_whole_graph
 from boxwise.adapters.raw import MAX_CROWD_BOXES, MAX_RAW_BOXES, Frame, RawBoxes, Size, choose_raw
 from boxwise.data.arrays import as_array
 from boxwise.data.detections import Detections
@@ -34,9 +37,11 @@ def attach(yolo: Any, model: Any, *, if_unlike: str = "stop") -> Any:
     """Put a boxwise model, or the one at a path, in place of NMS in `predict`, `track` and `val`. Return `yolo`.
 
     `conf`, `classes` and `max_det` then apply to the model's output; `iou` and `agnostic_nms` do nothing.
-    `if_unlike` is as for the model's `apply`.
+    `if_unlike` is as for the model's `apply`. `export(format="onnx")` writes one graph with the model inside.
     """
-    _install(yolo, Chooser(model, catalog_of(yolo.names), if_unlike))
+    choose = Chooser(model, catalog_of(yolo.names), if_unlike)
+    _install(yolo, choose)
+    yolo.export = WholeExport(yolo, choose.model, if_unlike)
     yolo.predict = _Unlimited(yolo)
     return yolo
 
@@ -87,6 +92,8 @@ def _origin(runner: Any, backend: Any) -> Origin:
 def _install(yolo: Any, choose: Choose) -> None:
     if yolo.task not in ("detect", "segment", "pose"):
         raise BoxwiseError(f"The task {yolo.task} gives no upright boxes. Give a detect, segment or pose model.")
+    if isinstance(yolo.model, str | Path) and is_whole_graph(Path(yolo.model)):
+        raise already_final(yolo.model)
     _detach(yolo)
     for event in _EVENTS:
         # First, so that a tracker that wraps `postprocess` wraps ours.
@@ -96,6 +103,7 @@ def _install(yolo: Any, choose: Choose) -> None:
 def _detach(yolo: Any) -> None:
     yolo.predictor = None
     vars(yolo).pop("predict", None)
+    vars(yolo).pop("export", None)
     _remove_from(yolo.callbacks)
 
 

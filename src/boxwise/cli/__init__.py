@@ -14,7 +14,20 @@ from boxwise._support.spelling import as_command
 from boxwise.cli.text import printable
 
 # Each module has either a function `command`, or a Typer `group` of subcommands.
-_COMMANDS = ("demo", "fit", "apply", "eval", "compare", "report", "explain", "detect", "convert", "joint", "warmup")
+_COMMANDS = (
+    "demo",
+    "fit",
+    "apply",
+    "eval",
+    "compare",
+    "report",
+    "explain",
+    "detect",
+    "export",
+    "convert",
+    "joint",
+    "warmup",
+)
 
 app = typer.Typer(
     add_completion=False,

@@ -1,7 +1,7 @@
 """`boxwise detect`: a detector's boxes from before NMS."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,34 @@ from boxwise.cli.keeping import Goal, IfUnlike, MaxBoxes, MinScore, PerClass
 from boxwise.cli.options import parse_size
 from boxwise.cli.text import printable
 from boxwise.cli.views import Overlap, TileSize, ViewNames, view_keywords
+
+ClassNamesFile = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The detector's classes: a data.yaml, a list, coco80 or coco91.")
+]
+InputSize = Annotated[
+    str | None, typer.Option(metavar="WxH", help="The input size, for an export that takes any, such as 640.")
+]
+LayoutName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The output layout, where the export leaves it in doubt.")
+]
+Pixels = Annotated[
+    str | None, typer.Option(metavar="NAME", help="An export's input: rgb-1, bgr-1, rgb-255, bgr-255 or imagenet.")
+]
+
+
+def detector_keywords(
+    class_names: str | None, input_size: str | None, layout: str | None, pixels: str | None
+) -> dict[str, Any]:
+    """Return the options for reading a detector as the library takes them."""
+    from boxwise.formats.preparing import class_list
+
+    classes = None if class_names is None else class_list(class_names)
+    return {
+        "names": None if classes is None else dict(zip(classes.ids or (), classes.names or (), strict=True)),
+        "size": None if input_size is None else parse_size(input_size, "--input-size", may_be_square=True),
+        "layout": layout,
+        "pixels": pixels,
+    }
 
 
 def command(
@@ -25,18 +53,10 @@ def command(
     per_class: PerClass = False,
     if_unlike: IfUnlike = "stop",
     split: Annotated[str | None, typer.Option(metavar="NAME", help="The data set's split, such as test.")] = None,
-    class_names: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The detector's classes: a data.yaml, a list, coco80 or coco91.")
-    ] = None,
-    input_size: Annotated[
-        str | None, typer.Option(metavar="WxH", help="The input size, for an export that takes any, such as 640.")
-    ] = None,
-    layout: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The output layout, where the export leaves it in doubt.")
-    ] = None,
-    pixels: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An export's input: rgb-1, bgr-1, rgb-255, bgr-255 or imagenet.")
-    ] = None,
+    class_names: ClassNamesFile = None,
+    input_size: InputSize = None,
+    layout: LayoutName = None,
+    pixels: Pixels = None,
     views: ViewNames = None,
     tile_size: TileSize = None,
     overlap: Overlap = None,
@@ -45,11 +65,9 @@ def command(
     from boxwise import formats
     from boxwise._support.files import refuse_overwrite
     from boxwise.adapters.detecting import detect
-    from boxwise.formats.preparing import class_list
 
     refuse_overwrite(output, detector, images, model, class_names)
     formats.check_output(output)
-    classes = None if class_names is None else class_list(class_names)
     found = detect(
         detector,
         images,
@@ -60,10 +78,7 @@ def command(
         per_class=per_class,
         if_unlike=if_unlike,
         split=split,
-        names=None if classes is None else dict(zip(classes.ids or (), classes.names or (), strict=True)),
-        size=None if input_size is None else parse_size(input_size, "--input-size", may_be_square=True),
-        layout=layout,
-        pixels=pixels,
+        **detector_keywords(class_names, input_size, layout, pixels),
         **view_keywords(views, tile_size, overlap),
     )
     formats.write_detections(found, output)

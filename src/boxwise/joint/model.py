@@ -276,6 +276,12 @@ class JointDetector(RemembersImages):
         results = zip(self._scorers, chances, margins, strict=True)
         return {name: Findings(catalog, self.catalog, found, rows, sure, own) for name, sure, own in results}
 
+    def export(self, path: AnyPath, **options: Any) -> Any:
+        """Say why a joint detector has no ONNX graph."""
+        from boxwise.export import export
+
+        return export(self, path, **options)
+
     def save(self, path: AnyPath) -> None:
         """Write the model to a file, whole or not at all."""
         names: Any = tuple(dict.fromkeys((self.weighting, *self._scorers)))

@@ -413,6 +413,12 @@ class LayoutModel(RemembersImages, ABC):
             explanations = [replace(box, input_score=given[box.index], source=names[box.index]) for box in explanations]
         return explanations[0] if index is not None and np.ndim(index) == 0 else explanations
 
+    def export(self, path: AnyPath, **options: Any) -> Any:
+        """Write the model as an ONNX graph. The options are those of `boxwise.export.export`."""
+        from boxwise.export import export
+
+        return export(self, path, **options)
+
     def save(self, path: AnyPath) -> None:
         """Write the model to a file, whole or not at all."""
         header = _Header(

@@ -10,7 +10,7 @@ from PIL import Image
 from boxwise._jit.compiling import kernel
 from boxwise.adapters.raw import Frame, Size, size_of
 
-_PADDING_GREY = 114
+PADDING_GREY = 114
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Preparation:
     @property
     def padding(self) -> np.ndarray:
         """(channels,) the border's value, as the network sees it."""
-        return self.colours.levels[:, _PADDING_GREY]
+        return self.colours.levels[:, PADDING_GREY]
 
     def frame(self, size: Size) -> tuple[Frame, Size]:
         """Return where an image of this size lies in the input, and the input's size."""

@@ -1,0 +1,66 @@
+"""`boxwise export`: a model as an ONNX graph."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boxwise.cli.detect import ClassNamesFile, InputSize, LayoutName, Pixels, detector_keywords
+from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, ModelPath, PerClass
+from boxwise.cli.options import parse_size
+from boxwise.cli.text import printable
+
+
+def command(
+    model: ModelPath,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .onnx file to write.")],
+    detector: Annotated[
+        Path | None, typer.Option(help="An ONNX export or Ultralytics' .pt: make one graph from pixels to boxes.")
+    ] = None,
+    min_score: MinScore = None,
+    max_boxes: MaxBoxes = None,
+    operating_point: Goal = None,
+    per_class: PerClass = False,
+    check: Annotated[
+        Path | None, typer.Option(help="Also check the graph on these: images with --detector, or else detections.")
+    ] = None,
+    image_size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="The size of the images in use, if not that of the fitted ones.")
+    ] = None,
+    size_input: Annotated[bool, typer.Option("--size-input", help="Add an input for each image's size.")] = False,
+    padding: Annotated[
+        int | None, typer.Option(metavar="GREY", help="What your application pads images with, if not 114.")
+    ] = None,
+    if_unlike: Annotated[
+        str, typer.Option(metavar="WHAT", help="With another detector than the fitted one: stop, or use the model.")
+    ] = "stop",
+    class_names: ClassNamesFile = None,
+    input_size: InputSize = None,
+    layout: LayoutName = None,
+    pixels: Pixels = None,
+) -> None:
+    """Write a model as an ONNX graph, alone or joined to its detector."""
+    from boxwise.export import export
+
+    done = export(
+        model,
+        output,
+        detector=detector,
+        min_score=min_score,
+        max_boxes=max_boxes,
+        operating_point=operating_point,
+        per_class=per_class,
+        check=check,
+        image_size=None if image_size is None else parse_size(image_size, "--image-size"),
+        size_input=size_input,
+        padding=padding,
+        if_unlike=if_unlike,
+        **detector_keywords(class_names, input_size, layout, pixels),
+    )
+    print(f"Wrote {printable(output)}")
+    for title, ports in (("Inputs", done.inputs), ("Outputs", done.outputs)):
+        listed = (f"{name} ({', '.join(map(str, sides))})" for name, sides in ports.items())
+        print(f"{title}: {printable(', '.join(listed))}")
+    print(f"Checked against the model: {done.agreeing:,} of {done.checked:,} boxes agree.")
+    if done.assumed_side:
+        print(f"It takes an image's longer side to be {done.assumed_side:,} pixels; --image-size changes that.")

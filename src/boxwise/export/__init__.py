@@ -1,0 +1,152 @@
+"""A model as an ONNX graph, alone or joined to its detector."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boxwise._support.errors import BoxwiseError, import_extra
+from boxwise._support.files import AnyPath, refuse_overwrite, staged
+from boxwise._support.progress import progress
+from boxwise._support.spelling import either, setting
+from boxwise.adapters.classes import ClassNames
+from boxwise.adapters.raw import Size
+from boxwise.layout.base import LayoutModel
+from boxwise.models import load
+
+if TYPE_CHECKING:
+    import onnx
+
+# What Ultralytics' exports hold, and so what applications make room for.
+_USUAL_ROWS = 300
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What was written.
+
+    Attributes:
+        inputs, outputs: each one's shape, by name. A free side has a name in place of a number.
+        checked: how many of the model's and the graph's boxes were compared.
+        agreeing: how many of those had a like one on the other side.
+        assumed_side: the longer side that a whole graph takes images to have, if it must assume one.
+    """
+
+    inputs: dict[str, tuple[int | str, ...]]
+    outputs: dict[str, tuple[int | str, ...]]
+    checked: int
+    agreeing: int
+    assumed_side: int | None = None
+
+
+def export(
+    model: Any,
+    path: AnyPath,
+    *,
+    detector: AnyPath | None = None,
+    min_score: float | None = None,
+    max_boxes: int | None = None,
+    operating_point: str | None = None,
+    per_class: bool = False,
+    check: Any = None,
+    image_size: Size | None = None,
+    size_input: bool = False,
+    padding: int | None = None,
+    if_unlike: str = "stop",
+    names: ClassNames | None = None,
+    size: Size | int | None = None,
+    layout: str | None = None,
+    pixels: str | None = None,
+) -> Exported:
+    """Write a model, or the one at a path, as an ONNX graph. Nothing is written unless the graph agrees with it.
+
+    The four options of a call are built in. The keywords from `image_size` on need a `detector`; `names`, `size`,
+    `layout` and `pixels` say how to read it, as for `detect`.
+
+    Args:
+        detector: an ONNX export or Ultralytics' weights, to make one graph from pixels to final boxes.
+        check: what to compare on, beside made-up input: images with a `detector`, or else detections or their file.
+        image_size: the (width, height) that images will have, where that is not as in the fitted ones.
+        size_input: give the graph a second input, for each image's size. A DETR's graph always has it.
+        padding: the grey, from 0 to 255, that your application pads images with, if it is not 114.
+        if_unlike: "model" joins the model to a detector that is unlike the one it was fitted on.
+    """
+    given = [source for source in (model, detector, check) if isinstance(source, str | os.PathLike)]
+    refuse_overwrite(path, *given)
+    _check_name(Path(path))
+    model = _exportable(model)
+    for module in ("onnxruntime", "onnx", "spox"):
+        import_extra(module, "export")
+    from boxwise.export import checking
+    from boxwise.export.detectors import open_as_onnx
+    from boxwise.export.frames import Framing
+    from boxwise.export.keeping import Keeping
+    from boxwise.export.post import post_processor
+    from boxwise.export.whole import WholeBuilder
+
+    framing: dict[str, Any] = {"image_size": image_size, "size_input": size_input or None, "padding": padding}
+    reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}
+    if detector is None and (
+        idle := next((key for key, value in (framing | reading).items() if value is not None), "")
+    ):
+        idle = either(idle, {"names": "class_names", "size": "input_size"}.get(idle, idle))
+        raise BoxwiseError(f"{setting(idle)} is for a graph with its detector. Add {setting('detector')}.")
+    if detector is not None and max_boxes is None:
+        max_boxes = max(_USUAL_ROWS, model.max_boxes)
+    options = {"min_score": min_score, "max_boxes": max_boxes, "operating_point": operating_point}
+    keeping = Keeping.of(model, per_class=per_class, **options)
+
+    with tempfile.TemporaryDirectory() as scratch, progress("Exporting", None):
+        builder = None
+        if detector is not None:
+            opened = open_as_onnx(Path(detector), Path(scratch), model.origin, reading)
+            builder = WholeBuilder(opened, model, keeping, Framing.of(model, opened, **framing), if_unlike)
+        graph = post_processor(model, keeping)
+        agreed = checking.check_post_processor(graph, model, keeping, None if builder else check)
+        if builder:
+            graph = builder.model()
+        with staged(path) as draft:
+            draft.write_bytes(_serialised(graph))
+            if builder:
+                agreed += checking.check_whole(draft, builder, check)
+    shapes = map(_shapes, (graph.graph.input, graph.graph.output))
+    return Exported(*shapes, agreed.boxes, agreed.agreeing, builder and builder.framing.assumed_side)  # type: ignore[call-arg]
+
+
+def _check_name(path: Path) -> None:
+    from boxwise.adapters.onnx.description import mentions
+
+    if path.suffix.lower() != ".onnx":
+        raise BoxwiseError(f"{path} is no name for an ONNX graph. Give one that ends in .onnx.")
+    if path.is_file() and path.stat().st_size and not mentions(path, rb"boxwise/"):
+        raise BoxwiseError(f"{path} was not exported by boxwise, and would be lost. Choose another name.")
+
+
+def _exportable(model: Any) -> LayoutModel:
+    loaded = load(model) if isinstance(model, str | os.PathLike) else model
+    if getattr(loaded, "kind", None) == "joint":
+        raise BoxwiseError(
+            "A joint detector cannot be exported: it scores boxes by SIFT features of the image, and ONNX has no "
+            "operators for those. Export a model from boxwise fit."
+        )
+    if not isinstance(loaded, LayoutModel):
+        raise BoxwiseError(f"A {type(loaded).__name__} cannot be exported. Give a model from boxwise fit.")
+    return loaded
+
+
+def _serialised(graph: "onnx.ModelProto") -> bytes:
+    try:
+        return graph.SerializeToString()
+    except Exception as error:
+        # Protobuf's exception depends on how it was built.
+        raise BoxwiseError(
+            f"The graph is past the 2 GB that one ONNX file holds ({error}). Export the model without its detector."
+        ) from error
+
+
+def _shapes(ports: Any) -> dict[str, tuple[int | str, ...]]:
+    return {
+        port.name: tuple(side.dim_value or side.dim_param or "any" for side in port.type.tensor_type.shape.dim)
+        for port in ports
+    }

@@ -1,0 +1,103 @@
+"""From wires to an ONNX model that is small, and quick to load and run."""
+
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+import numpy as np
+import onnx
+import spox
+
+from boxwise.export.wires import Wire
+
+OPSET = 18
+# The version that came with that opset. Later ones would shut out older runtimes for nothing.
+IR_VERSION = 8
+
+Sides = tuple[int | str | None, ...]
+
+
+def placeholder(dtype: np.dtype, *sides: int | str | None) -> Wire:
+    return Wire(spox.argument(spox.Tensor(dtype, sides)))
+
+
+def build(inputs: Mapping[str, Wire], outputs: Mapping[str, tuple[Wire, Sides]]) -> onnx.ModelProto:
+    """Return the model that computes `outputs`, each of which comes with the shape to declare for it."""
+    model = spox.build(
+        {name: value.var for name, value in inputs.items()}, {name: value.var for name, (value, _) in outputs.items()}
+    )
+    graph = model.graph
+    for port, (value, sides) in zip(graph.output, outputs.values(), strict=True):
+        port.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), sides))
+    _hoist(graph)
+    _rename(graph, {name: name for name in (*inputs, *outputs)} | _share_constants(graph), count())
+    model.ir_version, model.producer_name, graph.name = IR_VERSION, "boxwise", "boxwise"
+    return model
+
+
+def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Yield every node, with those inside loops."""
+    for node in graph.node:
+        yield node
+        for body in bodies(node):
+            yield from nodes_in(body)
+
+
+def _hoist(graph: onnx.GraphProto) -> None:
+    """Move what is the same in every turn out of each loop. Spox puts a node in the innermost scope that uses it."""
+    ordered = []
+    for node in graph.node:
+        for body in bodies(node):
+            _hoist(body)
+            varying, results, staying = {port.name for port in body.input}, {port.name for port in body.output}, []
+            for inner in body.node:
+                used = {*inner.input, *(name for loop in bodies(inner) for x in nodes_in(loop) for name in x.input)}
+                if used & varying or results & {*inner.output}:
+                    varying.update(inner.output)
+                    staying.append(inner)
+                else:
+                    ordered.append(inner)
+            _set_nodes(body, staying)
+        ordered.append(node)
+    _set_nodes(graph, ordered)
+
+
+def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    copies = onnx.GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(copies.node)
+
+
+def _share_constants(graph: onnx.GraphProto) -> dict[str, str]:
+    """Turn constants into one initializer for each distinct value. Return their new names."""
+    names: dict[bytes, str] = {}
+    renamed = {}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            array = onnx.numpy_helper.to_array(node.attribute[0].t)
+            if (key := onnx.numpy_helper.from_array(array).SerializeToString()) not in names:
+                names[key] = f"boxwise/c{len(names)}"
+                graph.initializer.append(onnx.numpy_helper.from_array(array, names[key]))
+            renamed[node.output[0]] = names[key]
+    _set_nodes(graph, [node for node in graph.node if node.op_type != "Constant"])
+    return renamed
+
+
+def _rename(graph: onnx.GraphProto, names: dict[str, str], numbers: Iterator[int]) -> None:
+    """Give all else a short name that no detector's graph holds."""
+
+    def named(old: str) -> str:
+        if old and old not in names:
+            names[old] = f"boxwise/{next(numbers)}"
+        return old and names[old]
+
+    for port in (*graph.input, *graph.output):
+        port.name = named(port.name)
+    for node in graph.node:
+        node.input[:], node.output[:] = list(map(named, node.input)), list(map(named, node.output))
+        node.name = f"boxwise/{node.op_type}_{next(numbers)}"
+        for body in bodies(node):
+            _rename(body, names, numbers)

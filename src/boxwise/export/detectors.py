@@ -1,0 +1,33 @@
+"""Opening the detector that a whole graph is made from."""
+
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from boxwise._support.errors import BoxwiseError
+from boxwise.adapters.onnx.detector import Detector
+from boxwise.adapters.opening import is_detector, open_detector
+from boxwise.data.origin import Origin
+from boxwise.export.building import OPSET
+
+
+def open_as_onnx(path: Path, scratch: Path, like: Origin, reading: dict[str, Any]) -> Detector:
+    """Open an export as `detect` would. Ultralytics' weights are exported into `scratch` first."""
+    if is_detector(path) and path.suffix.lower() not in (".onnx", ".pt", ".pth"):
+        raise BoxwiseError(
+            f"{path} is no ONNX file. Export a Hugging Face model first (optimum-cli export onnx --model {path} "
+            "FOLDER), and give FOLDER/model.onnx."
+        )
+    finder = open_detector(path, like=like, **reading)
+    if isinstance(finder, Detector):
+        return finder
+    from ultralytics import YOLO
+
+    # Ultralytics writes beside the weights, where it could replace an export of the user's.
+    options = {"imgsz": finder.input_size[::-1], "opset": OPSET, "simplify": bool(find_spec("onnxslim"))}
+    try:
+        exported = YOLO(shutil.copy(path, scratch)).export(format="onnx", **options)
+    except Exception as error:
+        raise BoxwiseError(f"Ultralytics cannot export {path} ({error}). Export it to ONNX, and give that.") from error
+    return Detector(exported, names=reading["names"])

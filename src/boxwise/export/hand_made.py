@@ -1,0 +1,79 @@
+"""The hand-made methods in the graph, as `Layout` runs them where learning did not help."""
+
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from boxwise.baselines.hand_made import HandMade
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE
+from boxwise.export.boxes import BoxWires
+from boxwise.export.keeping import Keeping, probabilities
+from boxwise.export.operators import look_up, totals
+from boxwise.export.sources import size_seen
+from boxwise.export.suppress import Depth, clusters, soft_nms, survives, voted
+from boxwise.export.wires import Wire, take
+from boxwise.layout.learned.features import log_odds
+from boxwise.layout.learned.model import Layout
+from boxwise.layout.learned.rankers import HandMadeRanker
+from boxwise.ops.fusion import fused_score
+from boxwise.ops.seams import cut_edges, on_tile
+
+
+def hand_made_gains(found: BoxWires, size: Wire, ranker: HandMadeRanker, depth: Depth) -> BoxWires:
+    """Return the method's boxes, with gains for scores. `found` comes best first."""
+    kept = _run(ranker.method, found, size, depth)
+    if ranker.method != ranker.nms:
+        tuned_on, plain = np.append(ranker.had_truth, False), _run(ranker.nms, found, size, depth)
+        kept = kept.only(look_up(tuned_on, kept.labels)).joined(plain.only(~look_up(tuned_on, plain.labels)))
+    return replace(kept, scores=log_odds(kept.scores))
+
+
+def depth_for(model: Layout, keeping: Keeping) -> Depth:
+    """Say how far down a method must go for all that may be kept, in terms of its own scores."""
+    scores = np.linspace(0, 1, 10_001)
+    calibrated = probabilities(log_odds(scores), model._knots)
+    exempt, floor = (scores[max(np.sum(calibrated < at) - 2, 0)] for at in (keeping.exempt, keeping.floors.min()))
+    # Where boxes are dropped by class, any other may move up.
+    most = MAX_BOXES_PER_IMAGE if model._enforcer.drops_boxes else max(keeping.limit, model.max_boxes)
+    return Depth(most, exempt if keeping.exempt <= 1 else keeping.exempt, floor)
+
+
+def _run(method: HandMade, found: BoxWires, size: Wire, depth: Depth) -> BoxWires:
+    if method.merges:
+        found = _weighed(method, found, size)
+    if method.fuse:
+        kept = _fused(method, found)
+    elif method.method == "soft":
+        kept = soft_nms(found, method.setting, depth)
+    else:
+        groups = found.labels if method.method == "nms" else found.labels * 0
+        kept = found.only(survives(found, np.float32([method.setting]), groups))
+    kept = kept.only(depth.reaches(kept.places, kept.scores))
+    return voted(kept, found, method.vote) if method.vote and not method.fuse else kept
+
+
+def _weighed(method: HandMade, found: BoxWires, size: Wire) -> BoxWires:
+    factors: Any = 1.0
+    if method.weights and found.sources is not None:
+        factors = take(np.float32(method.weights), found.sources)
+        factors += factors.max() <= 0.0
+    if found.window is not None and min(method.seam, method.tiles) < 1:
+        seen = size_seen(found.window, size)
+        cut = reduce(np.bitwise_or, cut_edges(found.box, found.window, seen))
+        factors *= method.seam_factor(cut, on_tile(found.window, seen))
+    if not isinstance(factors, Wire):
+        return found
+    return replace(found, scores=found.scores * factors).only(factors > 0.0).sorted()
+
+
+def _fused(method: HandMade, found: BoxWires) -> BoxWires:
+    count = max(len(method.sources.names), 1)
+    sources = found.labels * 0 if found.sources is None else found.sources
+    present = np.minimum(totals(sources >= 0, sources, count), 1.0)
+    weight = (present * np.float32([weight or 1 for weight in method.weights or [1] * count])).sum()
+    kept = found.only(survives(found, np.float32([method.setting]), found.labels * count + sources))
+    means, members = clusters(kept, method.fuse or 0)
+    scores = fused_score(means.scores, np.maximum(members, 1.0), present.sum(), weight)
+    return replace(means, scores=np.minimum(scores, 1.0)).only(members > 0.0).sorted()

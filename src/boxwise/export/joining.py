@@ -1,0 +1,77 @@
+"""A detector's graph and ours, joined into one model."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import onnx
+
+from boxwise._support.errors import BoxwiseError
+from boxwise.export.building import OPSET, bodies
+
+# What a detector's output is called once it is inside the whole graph.
+INNER = "boxwise/detector/"
+_STANDARD = ("", "ai.onnx")
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """Read a detector, with any weights that lie beside it."""
+    try:
+        return onnx.load(path, format="protobuf")
+    except Exception as error:
+        # Protobuf's and ONNX's exceptions share no base class.
+        raise BoxwiseError(f"Cannot read {path} as ONNX ({error}). Export the detector again.") from error
+
+
+def joined(detector: onnx.ModelProto, ours: onnx.ModelProto, passed_on: Collection[str]) -> onnx.ModelProto:
+    """Feed our inputs from the detector's outputs, under `INNER`, and from its inputs. Any others become new inputs.
+
+    The detector's outputs `passed_on` follow ours.
+    """
+    detector, ours = _at_one_opset(detector, ours)
+    graph, weights = detector.graph, {weight.name for weight in detector.graph.initializer}
+    inner = {port.name: INNER + port.name for port in graph.output if port.name not in passed_on}
+    _rename(graph, inner)
+    given = {*inner.values(), *(port.name for port in graph.input)}
+    # Old exports list their weights as inputs too.
+    inputs = [port for port in graph.input if port.name not in weights]
+    whole = onnx.helper.make_graph(
+        [*graph.node, *ours.graph.node],
+        graph.name or ours.graph.name,
+        inputs + [port for port in ours.graph.input if port.name not in given],
+        [*ours.graph.output, *(port for port in graph.output if port.name in passed_on)],
+        [*graph.initializer, *ours.graph.initializer],
+        value_info=[port for port in graph.value_info if port.name not in inner],
+    )
+    graph.CopyFrom(whole)
+    detector.ir_version = max(detector.ir_version, ours.ir_version)
+    return detector
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return max(opset.version for opset in model.opset_import if opset.domain in _STANDARD)
+
+
+def _at_one_opset(detector: onnx.ModelProto, ours: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    if (opset := opset_of(detector)) == OPSET:
+        return detector, ours
+    try:
+        converted = onnx.version_converter.convert_version(detector, OPSET)
+        # The converter passes some later operators through as they are, and drops functions.
+        onnx.checker.check_model(converted)
+        return converted, ours
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.checker.ValidationError) as error:
+        if opset > OPSET:
+            return detector, onnx.version_converter.convert_version(ours, opset)
+        raise BoxwiseError(
+            f"The detector cannot be brought from opset {opset} to {OPSET} ({error}). Export it with opset {OPSET}."
+        ) from error
+
+
+def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
+    for weight in graph.initializer:
+        weight.name = names.get(weight.name, weight.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for body in bodies(node):
+            _rename(body, names)

@@ -1,0 +1,57 @@
+"""Which of a model's boxes the graph gives, and with what scores."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE
+from boxwise.export.boxes import BoxWires
+from boxwise.export.operators import RULED_OUT, look_up, sigmoid
+from boxwise.export.rules import obeying
+from boxwise.export.wires import Wire
+from boxwise.layout.base import LayoutModel
+from boxwise.layout.calibration import LIKELY
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """The options of a call, as a graph has them built in.
+
+    Attributes:
+        options: the keywords of the call that it stands for.
+        floors: the lowest score for each label; the last serves all labels past it.
+        limit: the most boxes to keep.
+        exempt: the score from which the limit cuts no box.
+    """
+
+    options: dict[str, Any]
+    floors: np.ndarray
+    limit: int
+    exempt: float
+
+    @classmethod
+    def of(cls, model: LayoutModel, **options: Any) -> "Keeping":
+        floors = model._floors(options["min_score"], options["operating_point"], options["per_class"])
+        limit = model._limit(options["max_boxes"], options["min_score"], options["operating_point"])
+        return cls(options, floors.clip(-1, 2), *((model.max_boxes, LIKELY) if limit is None else (limit, 2.0)))
+
+
+def finished(ranked: BoxWires, model: LayoutModel, keeping: Keeping) -> BoxWires:
+    """From boxes with gains for scores to those that are kept, best first, with their probabilities."""
+    ranked = replace(ranked, scores=np.where(ranked.rows >= 0, ranked.scores, RULED_OUT)).sorted()
+    scores = probabilities(ranked.scores, model._knots)
+    wanted = (ranked.scores > RULED_OUT / 2) & (scores >= look_up(keeping.floors, ranked.labels))
+    if model._enforcer.drops_boxes:
+        wanted &= obeying(ranked, model._enforcer)
+    if keeping.limit < MAX_BOXES_PER_IMAGE:
+        wanted &= (wanted.cumsum() <= keeping.limit) | (scores >= keeping.exempt)
+    return replace(ranked, scores=scores).only(wanted)
+
+
+def probabilities(gains: Any, knots: np.ndarray) -> Wire:
+    """Calibrate on all the map's pieces at once. The end pieces go on for ever."""
+    widths, rises = np.diff(knots)
+    low, high = np.append(RULED_OUT, 0 * widths[1:]), np.append(widths[:-1], -RULED_OUT)
+    along = (gains - knots[0, :-1, None]).clip(low[:, None], high[:, None])
+    return sigmoid((along * (rises / widths)[:, None]).sum(axis=0) + knots[1, 0])

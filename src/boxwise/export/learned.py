@@ -1,0 +1,101 @@
+"""The learned model's stages in the graph. The formulas are its own; only the traversal is written here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boxwise._jit.values import WIDTH
+from boxwise.export.boxes import BoxWires, four_rows, touching
+from boxwise.export.operators import look_up, spread, totals
+from boxwise.export.search import greedy_search
+from boxwise.export.suppress import survives
+from boxwise.export.wires import FLOAT, INT, Wire, concatenate, rank_of, take
+from boxwise.layout.calibration import WORTH_SEARCHING
+from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE, SCORE_TERMS, log_odds
+from boxwise.layout.learned.network import Network
+from boxwise.layout.learned.pipeline import SEARCH
+from boxwise.layout.learned.prune import FEWEST_CANDIDATES, room_for
+from boxwise.layout.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Reduction, Scene, Standing
+from boxwise.layout.learned.weights import Weights
+from boxwise.ops.geometry import intersection
+
+
+def learned_gains(found: BoxWires, size: Wire, weights: Weights, max_boxes: int) -> BoxWires:
+    """Return the candidates and the tail, with gains for scores. `found` comes best first."""
+    ranks = np.flatnonzero(survives(found, weights.prune_ious))
+    kept = found[ranks]
+    strong, sure = ((kept.scores >= floor).sum() for floor in (weights.tail[0], max(weights.tail[0], WORTH_SEARCHING)))
+    count = np.maximum(np.ceil(strong / WIDTH) * WIDTH, FEWEST_CANDIDATES)
+    count = np.minimum(count, np.maximum(sure, room_for(max_boxes))).astype(INT)
+    candidates, kinds = kept[:count], look_up(weights.kinds, kept.labels)
+    tail = replace(kept, scores=log_odds(kept.scores) + weights.tail[1] * (kinds >= 0))[count:]
+    kinds, learned = np.maximum(kinds[:count], 0), (kinds >= 0)[:count].astype(FLOAT)
+
+    scene = _scene(found, size, weights.prune_ious[-1])
+    it = Candidate(_item(candidates, ranks[:count]), scene, _reducer(candidates, ranks[:count], found))
+    it.moves = four_rows(learned * _moves(weights.refiner, ONE_SOURCE.describe_edges(it), kinds, candidates.count))
+    it.standing = _standing(candidates)
+
+    evidence = _inputs(weights.scorer, [it[feature] for feature in ONE_SOURCE.evidence.values()], candidates.count)
+    outputs = _outputs(weights.scorer, evidence, kinds).T * learned
+    local = sum(outputs[row] * it[term] for row, term in enumerate(LOCAL_TERMS.values()))
+    local = local + (1.0 - learned) * log_odds(it.score)
+
+    refined = replace(candidates, box=it.refined)
+    own_weights = [outputs[row] for row in range(len(LOCAL_TERMS), len(SCORE_TERMS))]
+    return replace(refined, scores=greedy_search(refined, local, own_weights, weights.table, SEARCH)).joined(tail)
+
+
+def _scene(found: BoxWires, size: Wire, nms_iou: float) -> Scene:
+    known = size.min() > 0.0
+    width, height = (np.where(known, size[axis], np.maximum(found.box[axis + 2].max(), 1.0)) for axis in range(2))
+    return Scene(width, height, known.astype(FLOAT), found.scores.min(), nms_iou)
+
+
+def _item(boxes: BoxWires, ranks: Wire) -> Item:
+    return Item(boxes.box, boxes.scores, boxes.labels, ranks)
+
+
+def _reducer(candidates: BoxWires, ranks: Wire, found: BoxWires) -> Callable[[Reduction], Wire]:
+    def pairs_with(others: BoxWires, their_ranks: Wire, same_class: bool) -> tuple[Wire, Pair]:
+        owners, places = touching(candidates, others, same_class=same_class)
+        return owners, Pair(_item(candidates[owners], ranks[owners]), _item(others[places], their_ranks[places]))
+
+    among = {"raw boxes": pairs_with(found, found.places, True), "candidates": pairs_with(candidates, ranks, False)}
+
+    def reduced(reduction: Reduction) -> Wire:
+        owners, pair = among[reduction.over.among]
+        values = np.where(pair[reduction.over.condition], pair[reduction.term], 0.0)
+        values = values * pair[reduction.times] if reduction.times else values
+        return totals(values, owners, candidates.count, "add" if reduction.kind == "sum" else "max")
+
+    return reduced
+
+
+def _standing(candidates: BoxWires) -> Standing:
+    own, places = candidates[:, None], candidates.places
+    kin = own.labels == candidates.labels
+    class_rank = (kin & (places[:, None] >= places)).sum(axis=1)
+    elsewhere = kin & (class_rank <= LOOKED_AT) & (intersection(own.box, candidates.box) <= 0.0)
+    best = (np.where(among, candidates.scores, 0.0).max(axis=1) for among in (kin, elsewhere, ~kin))
+    return Standing(class_rank, places + 1.0, *best)
+
+
+def _inputs(network: Network, columns: Sequence[Any], count: Wire) -> Wire:
+    """Return a row for each sample, in the network's range. A single number serves all `count` candidates."""
+    whole = concatenate([column if rank_of(column) else spread(column, count) for column in columns]).astype(FLOAT)
+    return whole.reshape(len(network.hidden_weights), -1).T.clip(network.ranges[1], network.ranges[2])
+
+
+def _outputs(network: Network, inputs: Wire, kinds: Wire) -> Wire:
+    hidden = np.maximum(inputs @ network.hidden_weights + take(network.hidden_offsets, kinds), 0.0)
+    return hidden @ network.output_weights + take(network.output_offsets, kinds)
+
+
+def _moves(refiner: Network, edges: list[list[Any]], kinds: Wire, count: Wire) -> Wire:
+    """Return a row for each edge. The terms that the refiner mixes are its first inputs."""
+    inputs = _inputs(refiner, [value for feature in zip(*edges, strict=True) for value in feature], count)
+    mix, terms = _outputs(refiner, inputs, (kinds * 4 + np.arange(4)[:, None]).ravel()), len(ONE_SOURCE.edge_terms)
+    return (mix[:, :terms] * inputs[:, :terms]).sum(axis=1).reshape(4, -1)

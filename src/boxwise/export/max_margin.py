@@ -1,0 +1,41 @@
+"""The max-margin model in the graph."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
+from boxwise.export.boxes import BoxWires
+from boxwise.export.operators import RULED_OUT, look_up
+from boxwise.export.search import greedy_search, same_box
+from boxwise.export.suppress import survives
+from boxwise.layout.calibration import WORTH_SEARCHING
+from boxwise.layout.max_margin.features import BIAS, GIVEN, SCORE, score_feature
+from boxwise.layout.max_margin.inference import UNTIL_NO_GAIN
+from boxwise.layout.max_margin.scorer import Scorer, pruning_ious
+
+
+def max_margin_gains(found: BoxWires, scorer: Scorer) -> BoxWires:
+    """Return the candidates, with gains for scores. `found` comes best first, with the detector's own scores."""
+    if scorer.local.shape[1] > GIVEN:
+        raise BoxwiseError(
+            "The model was fitted with features for each box, and a graph has no input for them. "
+            "Fit it again without features."
+        )
+    if scorer.ranking != "greedy":
+        raise BoxwiseError(
+            "The model ranks by max-marginals, whose exact search has no form in ONNX. "
+            f"Fit it again with {setting('ranking', 'greedy')}."
+        )
+    kept = found.only(survives(found, pruning_ious(scorer.learned, scorer.nms_iou)))
+    slope, bias = (look_up(scorer.local[:, column], kept.labels) for column in (SCORE, BIAS))
+    searched = (kept.places < scorer.room) | (scorer.squash(kept.scores) >= WORTH_SEARCHING)
+    searched &= look_up(scorer.learned, kept.labels)
+    kept = replace(kept, scores=score_feature(kept.scores, scorer.squash) * slope + bias)
+    windows = kept.only(searched)
+    gains = greedy_search(windows, windows.scores, [], scorer.table, UNTIL_NO_GAIN)
+    best_label = np.where(same_box(windows[:, None].box, windows.box), gains, 2 * RULED_OUT).argmax(axis=1)
+    return replace(windows, scores=np.where(best_label == windows.places, gains, RULED_OUT)).joined(
+        kept.only(~searched)
+    )

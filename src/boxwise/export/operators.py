@@ -1,0 +1,70 @@
+"""What the graph does beyond arithmetic: sorting, looking up, reducing by owner, and looping."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import spox.opset.ai.onnx.v18 as op
+from spox import Var
+
+from boxwise.export.wires import FLOAT, INT, Wire, alike, node, take, var_of, vector
+
+# Stands for the gain −∞, which does not survive being multiplied by 0.
+RULED_OUT = -1e30
+
+
+def positions(of: Wire) -> Wire:
+    """Return 0, 1, 2 … for the first axis."""
+    return node(op.range, np.int64(0), of.side(), np.int64(1))
+
+
+def spread(x: Any, *sides: Any) -> Wire:
+    return node(op.expand, *alike([x]), vector(sides))
+
+
+def sigmoid(x: Any) -> Any:
+    # ONNX Runtime's own Sigmoid is an approximation, which gives 0 and ties for low gains.
+    return 1.0 / (1.0 + np.exp(np.minimum(-x, 80.0)))
+
+
+def best_first(scores: Wire, most: Any = None) -> Wire:
+    """Return the positions of the `most` highest scores, or of all; ties in order."""
+    count = scores.side() if most is None else np.minimum(scores.side(), most)
+    return node(op.top_k, scores, vector([count]), axis=0)[1]
+
+
+def look_up(table: np.ndarray, labels: Wire) -> Wire:
+    """Return each label's row of a table whose last row serves all labels past it."""
+    return take(table, np.minimum(labels, len(table) - 1))
+
+
+def scattered(start: Wire, places: Wire, values: Any, reduction: str = "none") -> Wire:
+    """Return the vector `start` with each value set at its place, or combined with it by "add" or "max"."""
+    return node(op.scatter_elements, start, *alike([places]), values.astype(start.dtype), reduction=reduction)
+
+
+def totals(values: Any, owners: Wire, count: Any, reduction: str = "add") -> Wire:
+    """Return the sum, or with "max" the highest, of the values of each of `count` owners, starting from 0."""
+    return scattered(spread(0.0, count), owners, values.astype(FLOAT), reduction)
+
+
+def numbered(keys: Wire) -> Wire:
+    """Number the distinct integers from 0."""
+    ordered, order = node(op.top_k, keys, vector([keys.side()]), axis=0)
+    changes = ordered != ordered[np.maximum(positions(keys) - 1, 0)]
+    return scattered(order, order, changes.cumsum().astype(INT))
+
+
+def repeat(step: Callable[..., Sequence[Any]], state: Sequence[Any], most: Any, going: Any = True) -> list[Wire]:
+    """Run `going, *state = step(turn, *state)` while `going`, at most `most` times. Return the last state."""
+
+    def body(turn: Var, _: Var, *carried: Var) -> list[Var]:
+        still_going, *rest = step(Wire(turn), *map(Wire, carried))
+        return [var_of(x) for x in (_flag(still_going), *rest)]
+
+    results = op.loop(var_of(vector([most])), var_of(_flag(going)), list(map(var_of, state)), body=body)
+    return list(map(Wire, results))
+
+
+def _flag(going: Any) -> Any:
+    return going.ravel() if isinstance(going, Wire) else np.array([going])
