@@ -32,7 +32,7 @@ def test_xml_as_labelling_tools_save_it(case, assert_clean, change):
         ("501", "left", "object 2: <xmin> is 'left'"),
         ("hard hat", "", "object 2: <name> is missing"),
         ("</annotation>", "", "not valid XML"),
-        ("annotation", "annotations", "not <annotation>"),
+        ("annotation", "dataset", "not <annotation>"),
         ("<annotation>", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>', "entities"),
         ("<annotation>", "<annotation>" + " " * voc.MAX_XML_BYTES, "limit of 32 MB"),
     ],

@@ -14,7 +14,7 @@ def rewrite(folder, change):
 
 def polygon(words):
     x, y, w, h = map(float, words[1:5])
-    return [words[0], *map(str, (x - w / 2, y, x, y - h / 2, x + w / 2, y, x, y + h / 2)), *words[5:]]
+    return [words[0], *map(str, (x - w / 2, y, x, y - h / 2, x + w / 2, y, x, y + h / 2, x, y)), *words[5:]]
 
 
 def pose(words, visibility):

@@ -18,7 +18,7 @@ DetectionsPath = Annotated[
     Path, typer.Argument(metavar="DETECTIONS", help="Scored boxes: COCO JSON, a table, or YOLO, VOC or MOT files.")
 ]
 TruthPath = Annotated[
-    Path, typer.Argument(metavar="TRUTH", help="Labels: COCO JSON, a data.yaml, a YOLO or VOC folder, or a table.")
+    Path, typer.Argument(metavar="TRUTH", help="Labels: COCO JSON, a data.yaml, a table, or a labelling tool's export.")
 ]
 
 
@@ -54,6 +54,10 @@ class Reading:
     extra_images: Annotated[
         str | None, _option("WHAT", "ignore or empty: detected images that the truth lacks, where that is in doubt.")
     ] = None
+    format: Annotated[str | None, _option("NAME", "The detections' format, where several would fit.")] = None
+    truth_format: Annotated[str | None, _option("NAME", "The truth's format, where several would fit.")] = None
+    pixels_from: Annotated[int | None, _option("0|1", "The first pixel's number in VOC or MOT detections.")] = None
+    truth_pixels_from: Annotated[int | None, _option("0|1", "The first pixel's number in VOC or MOT truth.")] = None
 
     def keywords(self) -> dict[str, Any]:
         """Return the options as `read_detections` and `read_pair` take them."""
@@ -75,7 +79,7 @@ class Reading:
         from boxwise.formats import read_truth
 
         options = self.keywords()
-        return read_truth(path, **{name: options[name] for name in ("images", "image_size", "split", "class_names")})
+        return read_truth(path, **{name: options[name] for name in read_truth.__kwdefaults__ or ()})
 
     def pair(self, detections: Any, truth: Path) -> tuple["Detections", "Truth"]:
         """Read both, and bring them to the same images, classes and units."""

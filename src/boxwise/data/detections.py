@@ -159,6 +159,7 @@ class BoxSet:
         sizes: (images, 2) float32 width and height, 0 where unknown.
         extras: further columns, each with one item per box, which follow their boxes.
         normalised: the boxes are shares of an image size that is not known yet.
+        counting: how a VOC or MOT file was taken to count pixels: "from 0", "from 1" or "assumed from 1".
         source: what to call this data in messages, usually its path.
     """
 
@@ -170,6 +171,7 @@ class BoxSet:
     sizes: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
     extras: dict[str, Any] = field(default_factory=dict)
     normalised: bool = False
+    counting: str = ""
     source: str = "the boxes"
 
     _COLUMNS: ClassVar[dict[str, type]] = {"boxes": np.float32, "labels": np.int32}

@@ -1,6 +1,5 @@
 """Reading and writing boxes. Each format has a file with `read` and `write`, imported when it is needed."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -11,55 +10,18 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath, refuse_overwrite
-from boxwise._support.progress import remark
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.formats import converting
 from boxwise.formats.converting import check_output as check_output
 from boxwise.formats.preparing import Options as Options
-from boxwise.formats.reading import Hints, collector_paused, failures_worded
+from boxwise.formats.preparing import shows_options
+from boxwise.formats.reading import Hints
 from boxwise.formats.recognise import recognise
 from boxwise.formats.reference import files_of
 from boxwise.formats.reference import find_images as find_images
+from boxwise.formats.registry import as_detections, as_truth, read_boxes
+from boxwise.formats.settling import settle
 from boxwise.formats.several import is_several, pair_several, read_several
-from boxwise.pairing import Plan, plan
-from boxwise.pairing.images import OtherImages
-
-
-def _read(source: Any, hints: Hints) -> BoxSet:
-    if isinstance(source, BoxSet):
-        return source
-    if hasattr(source, "columns"):
-        with failures_worded("the table"):
-            return import_module("boxwise.formats.frames").from_frame(source, hints)
-    if not isinstance(source, str | os.PathLike):
-        raise BoxwiseError(
-            f"Cannot read boxes from a {type(source).__name__}. Give a path, or a Polars or pandas frame."
-        )
-    with failures_worded(source), collector_paused():
-        kind, path = recognise(Path(source), hints.scored)
-        if kind == "yolo":
-            return import_module("boxwise.formats.yolo_set").read_folder(path, hints)
-        return import_module(f"boxwise.formats.{kind}").read(path, hints)
-
-
-def _detections(source: Any, options: Options) -> Detections:
-    found = _read(source, options.hints)
-    if not isinstance(found, Detections):
-        raise BoxwiseError(
-            f"{found.source} has no scores, so it looks like truth. Check the order: detections come before truth. "
-            "A table needs a score column, and Ultralytics writes scores only with save_conf=True."
-        )
-    return found
-
-
-def _truth(source: Any, options: Options) -> Truth:
-    truth = _read(source, Hints(False, options.split))
-    if not isinstance(truth, Truth):
-        raise BoxwiseError(
-            f"{truth.source} has scores, so it looks like detections. Check the order: detections come before truth. "
-            "If it is the truth, remove the scores."
-        )
-    return options.sized(truth)
 
 
 def _count_empty_boxes(boxes: BoxSet, refuse_most: bool = False) -> None:
@@ -74,22 +36,23 @@ def _count_empty_boxes(boxes: BoxSet, refuse_most: bool = False) -> None:
     warn(f"{counted}, and overlap nothing.")
 
 
+@shows_options
 def read_detections(source: Any, **options: Any) -> Detections:
     """Read scored boxes from a file or folder of any format, or from a Polars or pandas frame.
 
-    The keywords are the fields of `Options`. Boxes that are shares of an unknown image size stay `normalised`.
+    Boxes that are shares of an unknown image size stay `normalised`.
     A list of files, or a map from names to files, is read as that many sources.
     """
     given = Options(**options)
     if is_several(source):
         return read_several(source, partial(_read_source, options))
-    found = given.prepare(_detections(source, given))
+    found = given.prepare(as_detections(source, given.hints))
     _count_empty_boxes(found, refuse_most=options.get("box_format") is None)
     return found
 
 
 def _read_source(options: dict[str, Any], source: Any) -> Detections:
-    found = _detections(source, Options(**options))
+    found = as_detections(source, Options(**options).hints)
     # Names for ids are meant for the sources that have none.
     return read_detections(found, **options | ({} if found.classes.names is None else {"class_names": None}))
 
@@ -101,17 +64,21 @@ def read_truth(
     images: AnyPath | None = None,
     image_size: tuple[float, float] | None = None,
     class_names: Any = None,
+    truth_format: str | None = None,
+    truth_pixels_from: int | None = None,
 ) -> Truth:
     """Read labelled objects from a file or folder of any format, or from a Polars or pandas frame.
 
     Without `split`, a data.yaml gives its `val` images and a VOC folder all of its images.
     """
     options = Options(split=split, images=images, image_size=image_size, class_names=class_names)
-    truth = options.named(_truth(source, options))
+    hints = replace(options, truth_format=truth_format, truth_pixels_from=truth_pixels_from).truth_hints
+    truth = options.named(options.sized(as_truth(source, hints)))
     _count_empty_boxes(truth)
     return truth
 
 
+@shows_options
 def read_pair(detections: Any, truth: Any, **options: Any) -> tuple[Detections, Truth]:
     """Read detections and truth, and pair them. Without `split`, a data set gives the split that was detected.
 
@@ -120,66 +87,13 @@ def read_pair(detections: Any, truth: Any, **options: Any) -> tuple[Detections, 
     if is_several(detections):
         return pair_several(detections, lambda source: read_pair(source, truth, **options))
     given = Options(**options)
-    found = _detections(detections, given)
-    # Names for ids are meant for the truth when the detections have no ids.
-    given = replace(given, class_names=None) if found.classes.ids is None else given
-    # A model fitted on these will be called with the detector's own class ids.
-    found = given.prepare(found, own_class_ids=True)
-    settled = plan_pair(found, truth, **options)
+    found, settled = settle(detections, truth, given)
     _count_empty_boxes(found)
     _count_empty_boxes(settled.truth)
     if settled.classes.objection and found.classes.names is None and not given.linking:
         raise BoxwiseError(settled.classes.objection)
     settled.warn()
     return settled.pair(found)
-
-
-def plan_pair(found: Detections, truth: Any, **options: Any) -> Plan:
-    """Read the truth, and settle how these prepared detections correspond to it."""
-    given = Options(**options)
-    settle = partial(
-        plan,
-        trust_image_ids=given.image_offset == 0,
-        trust_class_ids=given.class_offset is not None or bool(given.class_map),
-        extra_images=given.extra_images,
-    )
-    poor: list[Plan | OtherImages] = []
-    for split in [given.split] if given.split else _likely_splits(truth, found):
-        try:
-            objects = _truth(truth, given if split == given.split else replace(given, split=split))
-            if found.classes.ids is None and objects.classes.names is None:
-                objects = given.named(objects)
-            settled = settle(found, objects)
-        except OtherImages as error:
-            poor.append(error)
-            continue
-        except BoxwiseError:
-            if not poor or isinstance(poor[0], OtherImages):
-                raise
-            continue
-        # Splits may number their images alike, so equal names do not prove that this is the one.
-        if settled.borne_out or not len(found):
-            break
-        poor.append(settled)
-    else:
-        if not (plans := [outcome for outcome in poor if isinstance(outcome, Plan)]):
-            raise poor[0]  # type: ignore[misc]
-        return plans[0]
-    if split != given.split:
-        remark(f"Using the split {split} of {truth}, which has the detected images.")
-    return settled
-
-
-def _likely_splits(truth: Any, found: Detections) -> list[str | None]:
-    if not isinstance(truth, str | os.PathLike):
-        return [None]
-    with failures_worded(truth):
-        kind, path = recognise(Path(truth), False)
-        if kind == "yolo_set":
-            return [None, *import_module("boxwise.formats.yolo_set").DataSet(path).splits[1:]]
-        if kind == "voc" and path.is_dir():
-            return [import_module("boxwise.formats.voc").split_covering(path, found.images)]
-    return [None]
 
 
 def write_detections(found: Detections, path: AnyPath, *, to: str | None = None) -> None:
@@ -197,6 +111,7 @@ def to_frame(boxes: BoxSet) -> Any:
     return import_module("boxwise.formats.frames").to_frame(boxes)
 
 
+@shows_options
 def convert(source: AnyPath, output: AnyPath, *, to: str | None = None, **options: Any) -> dict[str, BoxSet]:
     """Write detections or truth in another format, and return what was written, by split.
 
@@ -208,7 +123,9 @@ def convert(source: AnyPath, output: AnyPath, *, to: str | None = None, **option
     kind, given = check_output(output, to), Options(**options)
 
     def read(split: str | None) -> BoxSet:
-        return replace(given, split=split).prepare(_read(source, Hints(None, split, given.box_format)))
+        first_pixel = given.truth_pixels_from if given.pixels_from is None else given.pixels_from
+        hints = Hints(None, split, given.box_format, given.format or given.truth_format, first_pixel)
+        return replace(given, split=split).prepare(read_boxes(source, hints))
 
     boxes = read(given.split)
     source_kind, path = recognise(Path(source), None)

@@ -1,6 +1,5 @@
 """Reading COCO JSON: a list of results, or a whole data set whose annotations may carry scores."""
 
-import codecs
 import re
 from array import array
 from collections.abc import Sequence
@@ -19,7 +18,9 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.coco_output import write as write
 from boxwise.formats.extras import as_derived
-from boxwise.formats.reading import LARGEST_ID, Hints, as_text, assemble, catalog_of_ids, read_bytes
+from boxwise.formats.json_files import decode
+from boxwise.formats.reading import LARGEST_ID, Hints, assemble, catalog_of_ids, utf8_bytes
+from boxwise.formats.shapes import turned_extents
 from boxwise.pairing.conventions import to_corners
 from boxwise.pairing.names import loose_stem, positions_in, some
 
@@ -32,6 +33,8 @@ class Image(msgspec.Struct, gc=False):
     coco_url: str | None = None  # LVIS has no file names.
     width: float | None = None
     height: float | None = None
+    neg_category_ids: list[Key] | None = None
+    not_exhaustive_category_ids: list[Key] | None = None
 
 
 class Category(msgspec.Struct, gc=False):
@@ -57,42 +60,25 @@ class Row(msgspec.Struct, gc=False):
 class Annotation(Row, gc=False):
     area: float | None = None
     iscrowd: bool | float | None = None
+    attributes: Any = None
 
 
 def _decode(content: Any, kind: Any, path: Path, within: str = "$") -> Any:
-    try:
-        # Not strict: labelling tools write numbers as text, and flags as numbers.
-        return msgspec.json.decode(content, type=kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise BoxwiseError(
-            f"{path} is not COCO JSON: {str(error).replace('`$', '`' + within)}. Each box needs an image_id, a "
-            "category_id and a bbox of four numbers, and each detection a score."
-        ) from error
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        content = bytes(content)
-        text = as_text(content, path)
-        at = int(byte[1]) if (byte := re.search(r"byte (\d+)", str(error))) else len(content)
-        line = content.count(b"\n", 0, at) + 1
-        near = content[max(0, at - 30) : at + 10].decode(errors="ignore")
-        cause = "it is empty" if not text.strip() else f"{error}, in line {line} near {' '.join(near.split())!r}"
-        raise BoxwiseError(f"{path} is not valid JSON: {cause}. Correct it, or write it again.") from error
+    advice = "Each box needs an image_id, a category_id and a bbox of four numbers, and each detection a score"
+    return decode(content, kind, path, "COCO JSON", advice, within)
 
 
 def read_lists(path: Path) -> tuple[Catalog, np.ndarray, Catalog]:
     """Return a data set's images, their sizes and its classes, without parsing its boxes."""
-    data = _decode(_content(path), DataSet | list[msgspec.Raw], path)
+    data = _decode(utf8_bytes(path), DataSet | list[msgspec.Raw], path)
     if isinstance(data, list) or data.images is None:
         raise BoxwiseError(f"{path} has no list of images. Give the COCO file of the truth.")
     images, sizes, _ = _listed_images(data.images, path)
     return images, sizes, _listed_classes(data.categories or [], path)[0]
 
 
-def _content(path: Path) -> bytes:
-    return read_bytes(path).removeprefix(codecs.BOM_UTF8)
-
-
 def read(path: Path, hints: Hints) -> BoxSet:
-    content = _content(path)
+    content = utf8_bytes(path)
     if re.match(rb"\s*\[", content):
         first = re.match(rb"\s*\[\s*\{[^{}]*", content)
         if first and not all(key in first[0] for key in (b'"bbox"', b'"image_id"', b'"category_id"')):
@@ -107,12 +93,15 @@ def read(path: Path, hints: Hints) -> BoxSet:
         if data.images is None and len(data.annotations) == 2:
             raise BoxwiseError(f"{path} is JSON, but has no images or annotations. Export the boxes as COCO JSON.")
     rows, extra_keys = _rows(data.annotations, path, within, hints)
-    corners = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), rows)), np.float64, 4 * len(rows))
-    corners = to_corners(corners.reshape(-1, 4), hints.box_format or "xywh")
+    corners = to_corners(_box_values(rows), hints.box_format or "xywh")
+    attributes = "attributes" if rows and isinstance(rows[0], Annotation) else None
+    if attributes := f"extra{extra_keys.index('attributes')}" if "attributes" in extra_keys else attributes:
+        corners = turned_extents(corners, np.array([_rotation(getattr(row, attributes)) for row in rows]), str(path))
     fields: dict[str, Any] = {"boxes": corners, "source": str(path)}
     scores = _scores(rows, path) if rows or data.images is not None else np.empty(0)
     if rows and isinstance(rows[0], Annotation):
         hints = replace(hints, scored=False)
+        _refuse_federated(data, rows, path)
         areas = np.array([row.area for row in rows], np.float64)
         # Some tools write an area of 0 for every box that has no mask.
         fields["areas"] = np.where(areas > 0, areas, (corners[:, 2:] - corners[:, :2]).clip(0).prod(axis=1))
@@ -135,6 +124,35 @@ def read(path: Path, hints: Hints) -> BoxSet:
     else:
         fields["classes"], fields["labels"] = _result_classes(rows, fields["images"])
     return _without_orphans(index, hints, scores, fields)
+
+
+def _box_values(rows: list[Row]) -> np.ndarray:
+    """MessagePack gives each box 37 bytes: a tag, and four tagged doubles. This is twice as fast as `np.fromiter`."""
+    packed = msgspec.msgpack.encode([row.bbox for row in rows]) + bytes(2)
+    return np.ndarray((len(rows), 4), ">f8", packed, len(packed) - 37 * len(rows), (37, 9)).astype(np.float64)
+
+
+def _rotation(attributes: Any) -> float:
+    """CVAT writes a rotated box upright, with its angle among the attributes."""
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return float(degrees) if isinstance(degrees, int | float) and abs(degrees) <= 720 else 0.0
+
+
+def _refuse_federated(data: DataSet, rows: list[Annotation], path: Path) -> None:
+    """LVIS lists the classes that were looked for in each image. A box of another class there is no mistake."""
+    images = [
+        image for image in data.images or () if image.neg_category_ids is not None or image.not_exhaustive_category_ids
+    ]
+    present = {(row.image_id, row.category_id) for row in rows} if images else set()
+    for image in images:
+        absent = set(image.neg_category_ids or ())
+        unverified = (kind.id not in absent and (image.id, kind.id) not in present for kind in data.categories or ())
+        if image.not_exhaustive_category_ids or any(unverified):
+            raise BoxwiseError(
+                f"{path} is labelled as LVIS is: in image {image.id}, some classes were not looked for, or not "
+                "labelled in full, so right boxes would count as mistakes. Score it with LVIS's own tools, or keep "
+                "fully labelled images and classes, and remove neg_category_ids and not_exhaustive_category_ids."
+            )
 
 
 @cache

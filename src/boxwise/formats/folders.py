@@ -17,7 +17,10 @@ def file_stems(boxes: BoxSet, reserved: Sequence[str] = ()) -> list[str]:
     paths = [[part for part in path_parts(str(key)) if part != ".."] or ["_"] for key in boxes.images.keys]
     levels = zip(*(path[:-1] for path in paths), strict=False)
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-    stems = [without_suffix("/".join(_UNSAFE.sub("_", part) for part in path[shared:])) for path in paths]
+    stems = ["/".join(_UNSAFE.sub("_", part) for part in path[shared:]) for path in paths]
+    # Names that came from text files are stems already, also the `a.jpg` of `a.jpg.png`.
+    if not boxes.images.mentioned or 2 * sum(stem != without_suffix(stem) for stem in stems) > len(stems):
+        stems = list(map(without_suffix, stems))
     owners: dict[str, object] = {name: f"the list {name}" for name in reserved}
     for stem, key in zip(stems, boxes.images.keys, strict=True):
         # Windows and macOS ignore case.

@@ -10,7 +10,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
-from boxwise.pairing.names import IMAGE_SUFFIXES
+from boxwise.pairing.names import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -54,6 +54,8 @@ def list_images(path: AnyPath) -> list[Path]:
 def _opened(path: AnyPath) -> Iterator["Image"]:
     from PIL import Image
 
+    if os.fspath(path).lower().endswith(UNREADABLE_SUFFIXES):
+        raise BoxwiseError(f"{path} is of an image type that boxwise cannot read. Convert it to JPEG or PNG.")
     too_large = f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit. Cut it into tiles."
     try:
         with Image.open(path, formats=_DECODERS) as image:

@@ -1,6 +1,7 @@
-"""MOTChallenge text: `frame, track, left, top, width, height, score, ...`, with frames and pixels counted from 1."""
+"""MOTChallenge text: `frame, track, left, top, width, height, score, ...`, with frames counted from 1."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +11,50 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
 from boxwise.formats.extras import short_decimals, track_ids
 from boxwise.formats.folders import file_stems, write_text
-from boxwise.formats.reading import Hints, assemble, catalog_of_ids, read_lines
-from boxwise.formats.recognise import first_line, mot_files
-from boxwise.formats.words import Words, as_lines
+from boxwise.formats.grammar import Check, TextFormat
+from boxwise.formats.listing import Listing
+from boxwise.formats.pixel_count import pixel_count
+from boxwise.formats.reading import MAX_FRAMES, Hints, assemble, catalog_of_ids, read_lines
+from boxwise.formats.words import Words, as_lines, is_whole
 from boxwise.pairing.conventions import from_corners, in_pixels, to_corners
 from boxwise.pairing.names import loose_stem
 
-MAX_FRAMES = 2_000_000
 _PEDESTRIAN = 1
 # Person on a vehicle, static person, distractor and reflection: finding one is neither right nor wrong.
 _LOOKALIKES = (2, 7, 8, 12)
-_EXPECTED = "A MOTChallenge line is: frame, track id, left, top, width, height, score."
+# In MOT20, the same goes for prams and the like.
+_VEHICLE_WITHOUT_MOTOR = 6
 
 
-def read(path: Path, hints: Hints) -> BoxSet:
-    sequences = mot_files(path, hints.scored)
+def _checks(words: Words) -> Iterator[Check]:
+    yield words.widths >= 7, "is too short"
+    yield words.tails == words.widths, "holds a word that is not a number"
+    yield is_whole(words.numbers(0), 0, MAX_FRAMES), "has an impossible frame"
+    yield is_whole(words.numbers(1), -1, 2**53), "has an impossible track id"
+
+
+def has_visdrone_classes(words: Words) -> bool:
+    """VisDrone's videos have ten columns too, but end in a class and two flags, where MOT has -1 or a place."""
+    kinds, cut, hidden = (words.numbers(at) for at in (7, 8, 9))
+    shaped = (words.widths == 10) & is_whole(kinds, 0, 11) & is_whole(cut, 0, 2) & is_whole(hidden, 0, 2)
+    return bool(shaped.mean() > 0.5 and kinds[shaped].max() > 1)
+
+
+def _doubt(words: Words, listing: Listing, hints: Hints) -> str:
+    if np.mean(words.boxes(2)[:, 2:].min(axis=1) > 1) <= 0.5:
+        return "its boxes would be no larger than a pixel"
+    if words.separator == " " and (
+        words.usual_tail > 9 or not (len(listing.files) == 1 or listing.files[0][-6:] == "gt.txt")
+    ):
+        return "it has no commas"
+    if np.mean(is_whole(words.numbers(6), 2, np.inf) & (words.numbers(1) >= 0)) > 0.5:
+        return "its scores could as well be coordinates"
+    return "its last columns are VisDrone's" if has_visdrone_classes(words) else ""
+
+
+def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
+    sequences = dict(zip(listing.names, map(Path, listing.files), strict=True))
     files = list(sequences.values())
-    words = Words(files, _EXPECTED, ";" if any(";" in first_line(file) for file in files) else ",")
-    words.require(words.widths >= 7, "is too short")
     widths_of_first = words.widths[np.searchsorted(words.files, words.files)]
     words.require(words.widths == widths_of_first, "has more or fewer numbers than the file's first line")
     frames, scores = words.whole_column(0, "frame", 0, MAX_FRAMES), words.column(6, "score")
@@ -36,8 +63,11 @@ def read(path: Path, hints: Hints) -> BoxSet:
     is_truth = files[0].name == "gt.txt" or (
         flags_only and (hints.scored is False or (not hints.scored and width == 9))
     )
-    values = words.boxes(2)
-    fields: dict[str, Any] = {"boxes": to_corners(values, hints.box_format or "xywh") - 1, "source": str(path)}
+    corners = to_corners(words.boxes(2), hints.box_format or "xywh")
+    # CVAT adds this list, and counts from 0.
+    names_file = files[0].with_name("labels.txt")
+    first, counting = pixel_count(corners[:, :2], hints, listing.source, marked=names_file.is_file())
+    fields: dict[str, Any] = {"boxes": corners - first, "source": listing.source, **counting}
     tracks = words.whole_column(1, "track id", -1, 2**53)
     fields["extras"] = {"track_id": tracks} if np.any(tracks >= 0) else {}
     ids = np.full(len(words), _PEDESTRIAN)
@@ -45,12 +75,16 @@ def read(path: Path, hints: Hints) -> BoxSet:
     classed = width >= 8 and bool(np.all(words.column(7, "class") >= 0))
     if classed := classed and (width < 10 or bool(np.all(words.column(9, "number") == -1))):
         ids = words.whole_column(7, "class", 0, MAX_CLASSES)
-    names_file = files[0].with_name("labels.txt")
     kept = np.ones(len(words), bool)
     if is_truth:
         fields["ignored"] = scores == 0
-        if not names_file.is_file() and np.all(ids[scores != 0] == _PEDESTRIAN):
-            kept = np.isin(ids, (_PEDESTRIAN, *_LOOKALIKES))
+        years = np.array([_benchmark_year(file) for file in files])[words.files]
+        if not names_file.is_file() and np.all((ids == _PEDESTRIAN) | (scores == 0) | (years > 0)):
+            # As in TrackEval, a pedestrian whom the benchmark has marked with 0 is no object at all.
+            own = (years > 0) & (bool(_settings(files[0])) or np.any(ids != _PEDESTRIAN))
+            kept = (ids == _PEDESTRIAN) & ((scores != 0) | ~own)
+            kept |= np.isin(ids, _LOOKALIKES) | ((ids == _VEHICLE_WITHOUT_MOTOR) & (years == 20))
+            fields["ignored"] |= ids != _PEDESTRIAN
             ids = np.full(len(words), _PEDESTRIAN)
     seen, fields["labels"] = catalog_of_ids(ids)
     fields["classes"] = seen if classed or is_truth else Catalog((_PEDESTRIAN,), stand_in=True)
@@ -63,6 +97,24 @@ def read(path: Path, hints: Hints) -> BoxSet:
     index, fields["images"], fields["sizes"] = _frames(sequences, words.files, frames, is_truth)
     boxes = assemble(index, hints, None if is_truth else scores, normalised=False, **fields)
     return boxes if kept.all() else boxes.take(kept[np.argsort(index, kind="stable")])
+
+
+FORMAT = TextFormat(
+    "mot",
+    "MOTChallenge",
+    "A MOTChallenge line is: frame, track id, left, top, width, height, score.",
+    _checks,
+    _read,
+    _doubt,
+)
+
+
+def _benchmark_year(file: Path) -> int:
+    """Return 20 for the truth of a sequence of MOT20, and so on, or 0 for one of no benchmark."""
+    home = file.absolute().parent.parent
+    about = read_lines(home / "seqinfo.ini") if (home / "seqinfo.ini").is_file() else []
+    named = re.search(r"\bMOT(16|17|20)-\d\d", " ".join([*about, home.name, file.stem]))
+    return int(named[1]) if named else 0
 
 
 def _settings(file: Path) -> dict[str, int]:

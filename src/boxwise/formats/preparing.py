@@ -1,17 +1,20 @@
 """The user's options for reading, and their effect on boxes that have just been read."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
+from boxwise._support.spelling import setting
 from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
+from boxwise.formats.listing import read_names
 from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.reference import Reference, read_reference
 from boxwise.pairing.coco_classes import KNOWN_LISTS
@@ -19,6 +22,8 @@ from boxwise.pairing.conventions import Boxes, in_pixels
 from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.moving import with_sizes
 from boxwise.pairing.names import match_class_names, positions_in, some
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Options:
         class_names: names for class ids: a list, a map from ids, a file, "coco80" or "coco91".
         class_map: new names or ids for some of the detections' classes.
         extra_images: "ignore" detected images that the truth lacks, or count them as "empty" of objects.
+        format, truth_format: the format of the detections or of the truth, where several would fit.
+        pixels_from, truth_pixels_from: 0 or 1, the number of the first pixel in VOC or MOT files that do not show it.
         linking: accept class ids that are not the truth's, since links between them will be learned.
     """
 
@@ -46,16 +53,27 @@ class Options:
     class_names: AnyPath | Sequence[str] | Mapping[int, str] | None = None
     class_map: Mapping[Any, Any] | None = None
     extra_images: str | None = None
+    format: str | None = None
+    truth_format: str | None = None
+    pixels_from: int | None = None
+    truth_pixels_from: int | None = None
     linking: bool = False
 
     def __post_init__(self) -> None:
         if self.extra_images not in (None, "ignore", "empty"):
             raise BoxwiseError(f"--extra-images is {self.extra_images!r}. Choose ignore or empty.")
+        for keyword in ("pixels_from", "truth_pixels_from"):
+            if getattr(self, keyword) not in (None, 0, 1):
+                raise BoxwiseError(f"{setting(keyword)} is {getattr(self, keyword)!r}. Choose 0 or 1.")
 
     @property
     def hints(self) -> Hints:
         """What a reader of detections needs."""
-        return Hints(True, self.split, self.box_format)
+        return Hints(True, self.split, self.box_format, self.format, self.pixels_from)
+
+    @property
+    def truth_hints(self) -> Hints:
+        return Hints(False, self.split, None, self.truth_format, self.truth_pixels_from)
 
     @cached_property
     def _reference(self) -> Reference | None:
@@ -111,6 +129,18 @@ class Options:
         return in_pixels(boxes) if boxes.normalised and boxes.sizes[boxes.counts > 0].all() else boxes
 
 
+def shows_options(function: Function) -> Function:
+    """Put the fields of `Options` in place of `**options`, in the signature and the help that users see."""
+    signature = inspect.signature(function)
+    own = [given for given in signature.parameters.values() if given.kind != given.VAR_KEYWORD]
+    added = [given.replace(kind=given.KEYWORD_ONLY) for given in inspect.signature(Options).parameters.values()]
+    function.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+    function.__doc__ = (
+        f"{inspect.getdoc(function)}\n\nArgs:{(inspect.getdoc(Options) or '').partition('Attributes:')[2]}"
+    )
+    return function
+
+
 def _shifted(catalog: Catalog, offset: int, option: str, source: str) -> Catalog:
     if catalog.ids is None or abs(offset) > 2**60:
         raise BoxwiseError(f"{option} {offset} cannot be added to {some(catalog.keys)} of {source}. Leave it out.")
@@ -124,14 +154,14 @@ def class_list(given: Any) -> Catalog:
         return Catalog(tuple(range(len(given))), tuple(map(str, given)))
     if given in KNOWN_LISTS:
         return KNOWN_LISTS[given]
-    from boxwise.formats import coco, yolo, yolo_set
+    from boxwise.formats import coco, yolo_set
 
     path = Path(given)
     with failures_worded(path):
         if path.suffix.lower() in (".yaml", ".yml"):
             classes = yolo_set.DataSet(path).classes
         else:
-            classes = coco.read_lists(path)[2] if path.suffix.lower() == ".json" else yolo.read_names(path)
+            classes = coco.read_lists(path)[2] if path.suffix.lower() == ".json" else read_names(path)
     if not classes or classes.ids is None or classes.names is None:
         raise BoxwiseError(f"{path} names no class ids. Give a data.yaml, a COCO file, or one class name a line.")
     return classes

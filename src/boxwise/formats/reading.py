@@ -1,6 +1,8 @@
 """What all readers share."""
 
+import codecs
 import gc
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,12 +12,17 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.pairing.conventions import are_shares
-from boxwise.pairing.names import plain_class, positions_in, some
+from boxwise.pairing.names import plain_class, positions_in, some, stem, without_suffix
 
 # Ids are kept as int64, with room to add an offset.
 LARGEST_ID = 2**62
+MAX_FRAMES = 2_000_000
+
+# Bytes that are no UTF-8 are what Excel and Notepad save on Western Windows.
+codecs.register_error("boxwise", lambda error: (error.object[error.start : error.end].decode("cp1252"), error.end))  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,20 @@ class Hints:
     scored: bool | None = None
     split: str | None = None
     box_format: str | None = None
+    format: str | None = None
+    pixels_from: int | None = None
+
+    @property
+    def format_keyword(self) -> str:
+        return "truth_format" if self.scored is False else "format"
+
+
+class Ambiguous(BoxwiseError):
+    """Several formats accept an input. `keyword` is the setting that chooses among `formats`."""
+
+    def __init__(self, message: str, keyword: str = "format", formats: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.keyword, self.formats = keyword, formats
 
 
 def read_bytes(path: Path | str, limit: int | None = None) -> bytes:
@@ -38,14 +59,34 @@ def read_bytes(path: Path | str, limit: int | None = None) -> bytes:
 
 def as_text(content: bytes, path: Path | str) -> str:
     try:
-        return content.decode("utf-8-sig")
+        return content.decode(json.detect_encoding(content), "boxwise")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BoxwiseError(f"{path}, line {line}: the text's encoding is not UTF-8. Save the file as UTF-8.") from error
+        raise BoxwiseError(f"{path} is not in UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8.") from error
+
+
+def utf8_bytes(path: Path | str) -> bytes:
+    """Return a text file as parsers want it: in UTF-8, without a byte-order mark."""
+    content = read_bytes(path)
+    return content if content.isascii() and b"\0" not in content[:2] else as_text(content, path).encode()
+
+
+def head_of(path: Path | str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(1 << 16)
+
+
+def head_text(path: Path | str) -> str:
+    head = head_of(path)
+    return head.decode(json.detect_encoding(head), "replace")
+
+
+def first_line(path: Path | str) -> str:
+    lines = (line.strip() for line in head_text(path).splitlines())
+    return next((line[:100_000] for line in lines if line and not line.startswith("#")), "")
 
 
 def no_such_split(path: Path, split: str, known: Sequence[str]) -> BoxwiseError:
-    choice = f"Choose from {some(known, 8)}" if known else "Leave --split out"
+    choice = f"Choose from {some(known, 8)}" if known else f"Leave {setting('split')} out"
     return BoxwiseError(f"{path} has no split named {split!r}. {choice}.")
 
 
@@ -65,11 +106,26 @@ def failures_worded(source: object) -> Iterator[None]:
         place = error.filename or source
         raise BoxwiseError(f"Cannot read {place}: {error.strerror or error}. Check the path and the file.") from error
     except BaseException as error:
-        # By module, so that Polars need not be imported. Its panics are not even Exceptions.
-        if not type(error).__module__.startswith(("polars", "pyo3", "msgspec")):
+        if (reason := _library_reason(error)) is None:
             raise
-        reason = (str(error).splitlines() or [""])[0][:200]
         raise BoxwiseError(f"{source} is damaged, or is not a table of boxes ({reason}). Write it again.") from error
+
+
+@contextmanager
+def as_system_errors() -> Iterator[None]:
+    """Polars reports a full disk with errors of its own. Pass those on as OSError, which `staged` words."""
+    try:
+        yield
+    except BaseException as error:
+        if (reason := _library_reason(error)) is None:
+            raise
+        raise OSError(reason) from error
+
+
+def _library_reason(error: BaseException) -> str | None:
+    # By module, so that Polars need not be imported. Its panics are not even Exceptions.
+    known = type(error).__module__.startswith(("polars", "pyo3", "msgspec"))
+    return str(error).partition("\n")[0][:200] if known else None
 
 
 @contextmanager
@@ -110,8 +166,45 @@ def _one_spelling(classes: Catalog, labels: np.ndarray, source: str) -> tuple[Ca
     return Catalog(names=kept), positions_in([chosen[key] for key in plain], kept)[labels]
 
 
+def image_name(file_stem: str, stated: str) -> str:
+    """Name an image after its label file, since the name inside goes stale on renaming. That gives only the suffix."""
+    return (
+        file_stem + stated[len(without_suffix(stated)) :] if stem(stated) == file_stem.rpartition("/")[2] else file_stem
+    )
+
+
+def ignored_in_every_class(
+    marker: str, classes: Catalog, labels: np.ndarray, scored: bool
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Replace each box of the class `marker` with an ignored one of each other class; in detections, with none.
+
+    Return the old row of each new one, and the new classes, labels and flags.
+    """
+    if marker not in classes.keys:
+        return np.arange(len(labels)), {"classes": classes, "labels": labels, "ignored": np.zeros(len(labels), bool)}
+    gone = classes.keys.index(marker)
+    others = classes.take([at for at in range(len(classes)) if at != gone])
+    objects, regions = np.flatnonzero(labels != gone), np.flatnonzero((labels == gone) & (not scored))
+    rows = np.concatenate([objects, np.repeat(regions, len(others))])
+    labels = np.concatenate([labels[objects] - (labels[objects] > gone), np.tile(np.arange(len(others)), len(regions))])
+    return rows, {"classes": others, "labels": labels, "ignored": np.arange(len(rows)) >= len(objects)}
+
+
+def _refuse_blurred_boxes(corners: np.ndarray, source: str) -> None:
+    """Boxes are kept as float32, whose seven digits do not hold small boxes on a map."""
+    sample = corners[:: 1 + len(corners) // 1000]
+    sides = sample[:, 2:] - sample[:, :2]
+    blurred = np.any((sides > 0) & (sides < 100 * np.spacing(np.abs(sample[:, 2:]).astype(np.float32))), axis=1)
+    if blurred.sum() > 0.2 * len(sample):
+        raise BoxwiseError(
+            f"{source} has boxes like {sample[blurred.argmax()].tolist()}, too small for their distance from 0 to "
+            "survive as 32-bit numbers. If these are degrees or map coordinates, turn them into pixels of their images."
+        )
+
+
 def assemble(image_index: np.ndarray, hints: Hints, scores: np.ndarray | None, **fields: Any) -> BoxSet:
     """Build detections where there are scores, and truth where there are none."""
+    _refuse_blurred_boxes(fields["boxes"], fields["source"])
     fields.setdefault("normalised", are_shares(fields["boxes"]))
     if fields["classes"].ids is None:
         fields["classes"], fields["labels"] = _one_spelling(fields["classes"], fields["labels"], fields["source"])

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.formats.images import files_under
-from boxwise.formats.reading import read_bytes
+from boxwise.formats.listing import LABEL_FOLDERS, box_files
+from boxwise.formats.reading import first_line, head_of, head_text, read_bytes
 
 MAX_YAML_BYTES = 1 << 20
-VOC_RESULTS_PREFIX = re.compile(r"^(comp\d_([0-9a-f-]{36}_)?)?det_[A-Za-z0-9]+_")
 _BY_SUFFIX = {
     ".json": "coco",
     ".csv": "delimited",
@@ -23,28 +23,28 @@ _BY_SUFFIX = {
 }
 _BY_NAME = {"coco": "coco", "csv": "delimited", "parquet": "parquet", "jsonl": "json_lines"}
 _BY_NAME |= {"yolo": "yolo", "voc": "voc", "mot": "mot"}
-_MOT_LINE = re.compile(r'"?[0-9.eE+]+"? *[,;] *"?[-0-9.eE+]+"? *([,;][^,;]*){5}')
-_LISTS_AND_NOTES = re.compile(r"(?i)(^|/)(classes|labels|readme[^/]*|license|(train|val|valid|test)+)\.txt$")
-_KNOWN = "boxwise reads COCO JSON, CSV, TSV, Parquet, JSON Lines, and YOLO, Pascal VOC and MOTChallenge files"
-
-
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(1 << 16)
-
-
-def first_line(path: Path) -> str:
-    lines = _head(path).decode("utf-8-sig", "replace").splitlines()
-    return next((line.strip()[:1000] for line in lines if line.strip() and not line.startswith("#")), "")
-
-
-def box_files(folder: Path) -> list[str]:
-    """Return a folder's text files without its lists and notes. `train.txt` may also be a class's, or an image's."""
-    return [
-        name
-        for name in files_under(folder, [".txt"])
-        if not _LISTS_AND_NOTES.search(name) or re.search(r"(\s+[-+0-9.,eE]+){4}$", first_line(folder / name))
-    ]
+# The text formats have their names in `text.FORMATS`.
+READERS = {
+    "coco": "coco",
+    "csv": "delimited",
+    "parquet": "parquet",
+    "jsonl": "json_lines",
+    "voc": "voc",
+    "cvat": "cvat",
+}
+READERS |= {"labelme": "labelme", "label-studio": "label_studio", "darknet": "darknet"}
+# Keys that only one kind of JSON has. Its reader then checks the whole file.
+_JSON_KEYS = {
+    "coco": r'"(image_id|category_id)"\s*:.{0,2000}"bbox"\s*:|"(images|categories)"\s*:\s*\[\s*\{',
+    "labelme": r'"shapes"\s*:\s*\[|"image(Path|Data)"\s*:',
+    "label_studio": r'^\s*\[.*"((annotations|completions|predictions)"\s*:\s*\[.*"(result|data)|original_width)"\s*:',
+    "darknet": r'"frame_id"\s*:.{0,2000}"objects"\s*:\s*\[',
+}
+_LINE_OF_NUMBERS = re.compile(r'([\s,;"]+[-+]?[0-9.]+([eE][-+]?[0-9]+)?){4}|^(imagesource|gsd):')
+_KNOWN = (
+    "boxwise reads COCO, CSV, TSV, Parquet, JSON Lines, YOLO, Pascal VOC, MOTChallenge, KITTI, LabelMe, CVAT, "
+    "Label Studio, Darknet's JSON and the text files of mAP scripts"
+)
 
 
 def recognise(path: Path, scored: bool | None) -> tuple[str, Path]:
@@ -55,84 +55,78 @@ def recognise(path: Path, scored: bool | None) -> tuple[str, Path]:
         return _of_folder(path, scored)
     if not path.is_file():
         raise BoxwiseError(f"{path} is not an ordinary file. Save its content to a file first.")
-    head, by_suffix = _head(path), _BY_SUFFIX.get(path.suffix.lower())
-    if head.startswith(b"PAR1"):
-        return "parquet", path
+    return _of_file(path), path
+
+
+def _of_file(path: Path) -> str:
+    head, by_suffix = head_of(path), _BY_SUFFIX.get(path.suffix.lower())
+    if head.startswith(b"PAR1") or by_suffix == "parquet":
+        return "parquet"
     if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
         raise BoxwiseError(
             f"{path} is an archive, a workbook or a model, not a file of boxes. Unpack it, save the sheet as CSV, "
             "or check the order of the arguments."
         )
-    line = first_line(path)
-    if by_suffix in (None, "coco") and re.match(rb"\s*\{[^\n]*\}[ \r]*\n\s*\{", head.removeprefix(b"\xef\xbb\xbf")):
-        return "json_lines", path
-    # Seven columns of CSV could as well be a table of ids and boxes that lost its header.
-    if _MOT_LINE.match(line) and (by_suffix is None or (by_suffix == "delimited" and line.count(",") >= 8)):
-        return "mot", path
-    if by_suffix is not None and not (by_suffix == "json_lines" and line.startswith("[")):
-        return by_suffix, path
-    if line.startswith(("[", "{", "<")):
-        return ("voc" if line[0] == "<" else "coco"), path
-    if VOC_RESULTS_PREFIX.match(path.name):
-        return "voc_results", path
-    if not line or re.fullmatch(r"([-+0-9.eE]+\s+){6,9}[-+0-9.eE]+", line):
-        return "mot", path
-    if re.fullmatch(r"[-+0-9.eE\s]+", line):
-        raise BoxwiseError(f"{path} looks like the YOLO file of one image. Give the folder that holds it.")
-    if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+    text, line = head_text(path), first_line(path)[:1000]
+    if by_suffix == "yolo_set":
+        return by_suffix
+    if by_suffix == "voc" or (by_suffix is None and line.startswith("<")):
+        return "cvat" if re.match(r"(?s)(\s|<[?!][^>]*>)*<annotations\b", text) else "voc"
+    if by_suffix in ("coco", "json_lines") or (by_suffix is None and line.startswith(("[", "{"))):
+        return _of_json(path, text, by_suffix)
+    if by_suffix == "delimited":
+        # Seven columns of CSV could as well be a table of ids and boxes that lost its header.
+        return "text" if line.count(",") >= 8 and re.fullmatch(r'[-+0-9.eE,\s"]+', line) else by_suffix
+    if "\0" in text:
         raise BoxwiseError(f"{path} is not a file of boxes. {_KNOWN}.")
-    return "delimited", path
+    return "text" if not line or _LINE_OF_NUMBERS.search(line) else "delimited"
 
 
-def mot_files(path: Path, scored: bool | None) -> dict[str, Path]:
-    """Return the text file of each sequence by its name, which is empty for a single sequence."""
-    if path.is_file():
-        return {"": path}
-    for name in ("det/det.txt", "gt/gt.txt") if scored else ("gt/gt.txt", "det/det.txt"):
-        for single in (path / name, path / Path(name).name):
-            if single.is_file():
-                return {"": single}
-        if files := sorted(path.glob(f"*/{name}")):
-            return {file.parents[1].name: file for file in files}
-    return {file.stem: file for file in sorted(path.glob("*.txt")) if file.is_file() and file.name != "labels.txt"}
+def _of_json(path: Path, head: str, by_suffix: str | None) -> str:
+    if re.search(r'"gtboxes"\s*:', head):
+        raise BoxwiseError(
+            f"{path} is in the format of CrowdHuman, which is not read: each person has three boxes. Write one of "
+            "fbox, vbox or hbox as COCO JSON, with iscrowd for masks and ignored boxes."
+        )
+    if re.match(r"\s*\{[^\n]*\}[ \r]*\n\s*\{", head) or (by_suffix == "json_lines" and head.lstrip()[:1] != "["):
+        return "json_lines"
+    return next((kind for kind, keys in _JSON_KEYS.items() if re.search(keys, head, re.DOTALL)), "coco")
 
 
 def find_yaml(folder: Path) -> Path | None:
     """Return the file that describes the data set in this folder, if there is one."""
     files = sorted(file for pattern in ("*.yaml", "*.yml") for file in folder.glob(pattern) if file.is_file())
     usual = [file for file in files if file.stem in ("data", "dataset")]
-    described = usual or [file for file in files if b"names:" in read_bytes(file, MAX_YAML_BYTES)]
+    described = usual or [file for file in files if b"names:" in read_bytes(file, MAX_YAML_BYTES).lower()]
     return described[0] if usual or len(described) == 1 else None
 
 
 def _of_folder(path: Path, scored: bool | None) -> tuple[str, Path]:
     if described := find_yaml(path):
         return "yolo_set", described
-    if (path / "labels").is_dir() and any((path / "labels").rglob("*.txt")):
-        return "yolo", path
-    if any(path.glob("[Aa]nnotations/*.xml")):
+    if any(any((path / name).rglob("*.txt")) for name in LABEL_FOLDERS):
+        return "text", path
+    names = files_under(path, (".xml", ".parquet", ".pq", ".json", ".csv", ".tsv", ".jsonl", ".odgt"))
+    xml, json = ([name for name in names if name.lower().endswith(suffix)] for suffix in (".xml", ".json"))
+    if xml and _of_file(path / xml[0]) == "cvat":
+        names = xml
+    elif any(name.lower().endswith((".parquet", ".pq")) for name in names) and not any(
+        path.glob("[Aa]nnotations/*.xml")
+    ):
+        return "parquet", path
+    elif xml:
         return "voc", path
-    names = files_under(path, (".xml", ".parquet", ".pq", ".json", ".csv", ".tsv", ".jsonl"))
-    for kind, suffixes in (("parquet", (".parquet", ".pq")), ("voc", ".xml")):
-        if any(name.lower().endswith(suffixes) for name in names):
-            return kind, path
-    texts = box_files(path)
-    if any(name.endswith(("gt/gt.txt", "det/det.txt")) for name in texts):
-        return "mot", path
-    if texts:
-        line = next(filter(None, (first_line(path / name) for name in texts)), "0")
-        if _MOT_LINE.match(line) and mot_files(path, scored):
-            return "mot", path
-        # VOC results start with an image, where YOLO has a class id, and are in pixels.
-        by_class = re.fullmatch(r"(?!\d{1,3}(\.0*)?\s)\S.*(\s+\S+){3}\s+(?![01]\b)\S+\s+\S+", line)
-        return ("voc_results" if by_class or VOC_RESULTS_PREFIX.match(Path(texts[0]).name) else "yolo"), path
+    elif json and _of_file(path / json[len(json) // 2]) == "labelme":
+        return "labelme", path
+    elif box_files(path):
+        return "text", path
     if len(names) == 1:
         return recognise(path / names[0], scored)
     if not names and scored and {entry.name for entry in path.iterdir()} <= {"labels", "classes.txt"}:
         # This is what a YOLO detector leaves when it finds nothing.
-        return "yolo", path
+        return "text", path
     advice = f"Name one of its files, such as {names[0]}" if names else _KNOWN
-    raise BoxwiseError(f"{path} is not a folder of YOLO, VOC, MOTChallenge or Parquet files. {advice}.")
+    raise BoxwiseError(f"{path} is not a folder of label files or of Parquet parts. {advice}.")
 
 
 def output_format(path: Path, to: str | None) -> str:

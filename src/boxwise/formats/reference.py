@@ -10,8 +10,10 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise.data.detections import Catalog
 from boxwise.formats.images import image_sizes, list_images
+from boxwise.formats.listing import images_of
 from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.recognise import recognise
+from boxwise.formats.registry import read_boxes
 from boxwise.pairing.names import IMAGE_SUFFIXES, match_image_names, path_parts, without_suffix
 
 
@@ -53,8 +55,8 @@ def find_images(path: AnyPath, split: str | None = None) -> tuple[Catalog, list[
         if kind == "yolo_set":
             from boxwise.formats.yolo_set import DataSet
 
-            names, files = DataSet(place).images(split)
-            if not os.path.isfile(files[0]):
+            names, files, _ = DataSet(place).images(split)
+            if not any(map(os.path.isfile, files)):
                 raise BoxwiseError(f"{path}: the images are not in {os.path.dirname(files[0])}. Put them there.")
             return Catalog(names=tuple(names)), [Path(file) for file in files]
         if kind == "voc":
@@ -63,14 +65,15 @@ def find_images(path: AnyPath, split: str | None = None) -> tuple[Catalog, list[
             images = voc.read(place, Hints(None, split)).images
             by_stem = voc.image_files(place)
             return images, _all_of([by_stem.get(without_suffix(name)) for name in images.names or ()], images, path)
+        if kind in ("cvat", "label_studio"):
+            images = read_boxes(place, Hints(False, split)).images
+            return images, _beside_file(images, place)
         if kind == "coco" and place == path:
             images = read_reference(path).images
-            return images, _beside_coco_file(images, path)
+            return images, _beside_file(images, path)
         if not path.is_dir():
             raise BoxwiseError(f"{path} does not say where the images are. Give their folder, or a data.yaml.")
         if "labels" in path.absolute().parts[-2:]:
-            from boxwise.formats.yolo import images_of
-
             path = images_of(path)[0]
         inner = [folder for folder in (path / "images" / (split or ""), path / (split or "")) if folder.is_dir()]
         folder = inner[0] if split and inner else path
@@ -85,7 +88,7 @@ def files_of(images: Catalog, folder: AnyPath, source: str, split: str | None = 
     return _all_of([files[at] if at >= 0 else None for at in where], images, folder)
 
 
-def _beside_coco_file(images: Catalog, path: Path) -> list[Path]:
+def _beside_file(images: Catalog, path: Path) -> list[Path]:
     """Look in the places where COCO itself, CVAT and Roboflow keep images. A name cannot lead out of those."""
     names = ["/".join(part for part in path_parts(str(key)) if part != "..") for key in images.keys]
     split = path.stem.rpartition("_")[2]

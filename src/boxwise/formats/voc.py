@@ -1,12 +1,13 @@
 """Pascal VOC annotations: one XML file for each image, perhaps with ImageSets that list the splits.
 
 VOC counts pixels from 1 and includes both ends, so the left and top edges are 1 less in continuous pixels.
+Many tools write continuous pixels all the same.
 """
 
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,11 +18,15 @@ from boxwise.data.detections import BoxSet, Catalog, Truth
 from boxwise.formats.extras import short_decimals
 from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.images import files_under, image_size
-from boxwise.formats.reading import Hints, assemble, no_such_split, read_bytes, read_lines
+from boxwise.formats.pixel_count import pixel_count
+from boxwise.formats.reading import Hints, assemble, image_name, no_such_split, read_lines
+from boxwise.formats.shapes import turned_extents
+from boxwise.formats.xml_files import parse_xml
 from boxwise.pairing.conventions import in_pixels
 from boxwise.pairing.names import IMAGE_SUFFIXES, loose_stem, positions_in, stem, without_suffix
 
 MAX_XML_BYTES = 32 << 20
+_CELLS = 8
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {
     "0": False,
@@ -92,33 +97,19 @@ def _xml_files(path: Path, split: str | None) -> dict[str, str]:
     return {name: files[name] for name in stems}
 
 
-def _parse(file: str) -> ElementTree.Element:
-    content = read_bytes(file, MAX_XML_BYTES)
-    if b"<!ENTITY" in (content.replace(b"\0", b"") if b"\0" in content else content):
-        raise BoxwiseError(f"{file} declares XML entities, which can unpack without limit. Remove its DOCTYPE.")
-    try:
-        root = ElementTree.fromstring(content.lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise BoxwiseError(
-            f"{file} is not valid XML ({error}). Correct it, and save it in the UTF-8 encoding."
-        ) from error
-    if root.tag != "annotation":
-        raise BoxwiseError(f"{file} starts with <{root.tag[:80]}>, not <annotation>. Export the labels as Pascal VOC.")
-    return root
-
-
 def read(path: Path, hints: Hints) -> BoxSet:
     files = _xml_files(path, hints.split)
     names: list[str] = []
     counts: list[int] = []
+    writers: list[str] = []
     sizes: list[str] = []
     objects: list[ElementTree.Element] = []
     cells: list[str | None] = []
     for name, file in files.items():
-        root = _parse(file)
-        # Files get renamed, and the name inside goes stale.
-        stated = (root.findtext("filename") or "").strip()
-        names.append(name + stated[len(without_suffix(stated)) :] if stem(stated) == name.rpartition("/")[2] else name)
+        root = parse_xml(file, "annotation", MAX_XML_BYTES)
+        names.append(image_name(name, (root.findtext("filename") or "").strip()))
+        if len(writers) < 20:
+            writers.append(_writer(root))
         size = root.find("size")
         sizes += ("", "") if size is None else (size.findtext("width", ""), size.findtext("height", ""))
         # Only direct children: a person's <part> has a name and a box of its own.
@@ -128,33 +119,61 @@ def read(path: Path, hints: Hints) -> BoxSet:
             box = item.find("bndbox")
             text, side = item.findtext, (item if box is None else box).findtext
             cells += (side("xmin"), side("ymin"), side("xmax"), side("ymax"), text("name"), text("difficult", ""))
-            cells.append(text("score") or text("confidence"))
+            cells += (text("score") or text("confidence"), _rotation(item, file))
     image_index = np.repeat(np.arange(len(names)), counts)
     table = _Objects(cells, image_index, list(files.values()))
     x1, y1, x2, y2 = (table.numbers(at, side) for at, side in enumerate(_SIDES))
     # A box that was dragged from right to left is the same box.
-    corners = np.stack([np.minimum(x1, x2) - 1, np.minimum(y1, y2) - 1, np.maximum(x1, x2), np.maximum(y1, y2)], axis=1)
+    corners = np.stack([np.minimum(x1, x2), np.minimum(y1, y2), np.maximum(x1, x2), np.maximum(y1, y2)], axis=1)
+    # Fractions are no pixel indices.
+    continuous = "boxwise" not in writers and 2 * np.any(corners % 1, axis=1).sum() > len(corners)
+    first, counting = pixel_count(
+        corners[:, :2], hints, str(path), continuous or 2 * writers.count("CVAT") > len(writers)
+    )
+    corners = turned_extents(corners - np.array([first, first, 0, 0]), table.numbers(7, "rotation"), str(path))
     classes, labels = table.classes()
-    scores = table.numbers(6, "score") if any(cells[6::7]) else None
+    scores = table.numbers(6, "score") if any(cells[6::_CELLS]) else None
     fields = {"boxes": corners, "labels": labels, "classes": classes, "ignored": table.flags(), "normalised": False}
     fields |= {"images": Catalog(names=tuple(names)), "sizes": _sizes(sizes, list(files), path), "source": str(path)}
-    return assemble(image_index, hints, scores, **fields)
+    return assemble(image_index, hints, scores, **fields, **counting)
+
+
+def _writer(root: ElementTree.Element) -> str:
+    """Name the tool that wrote a file, where its habits show it."""
+    if root.findtext("source/annotation") == root.findtext("source/image") == "Unknown":
+        return "CVAT"
+    tags = [element.tag for element in islice(root.iter(), 10)]
+    own = ["annotation", "filename", "size", "width", "height", "depth", "object", "name", "difficult", "bndbox"]
+    return "boxwise" if tags == own else ""
+
+
+def _rotation(item: ElementTree.Element, file: str) -> str:
+    """CVAT keeps a box's angle among its attributes."""
+    if item.find("robndbox") is not None:
+        raise BoxwiseError(f"{file} has rotated boxes, in <robndbox>. Write their upright extents as <bndbox>.")
+    attributes = item.find("attributes")
+    angles = (
+        each.findtext("value")
+        for each in ([] if attributes is None else attributes)
+        if each.findtext("name") == "rotation"
+    )
+    return next(angles, None) or "0"
 
 
 class _Objects:
-    """Seven texts for each object: four sides, name, difficult and score."""
+    """The texts of each object: four sides, name, difficult, score and rotation."""
 
     def __init__(self, cells: list[str | None], image_index: np.ndarray, files: list[str]) -> None:
         self.cells, self.image_index, self.files = cells, image_index, files
 
     def refuse(self, row: int, column: int, tag: str, wanted: str) -> BoxwiseError:
-        image, text = self.image_index[row], self.cells[7 * row + column]
+        image, text = self.image_index[row], self.cells[_CELLS * row + column]
         number = row - np.searchsorted(self.image_index, image) + 1
         state = repr(text[:80]) if text else "missing"
         return BoxwiseError(f"{self.files[image]}, object {number}: <{tag}> is {state}. Make it {wanted}.")
 
     def numbers(self, column: int, tag: str) -> np.ndarray:
-        texts = self.cells[column::7]
+        texts = self.cells[column::_CELLS]
         try:
             values = np.array(texts, np.float64)
         except ValueError:
@@ -164,14 +183,14 @@ class _Objects:
         return values
 
     def classes(self) -> tuple[Catalog, np.ndarray]:
-        texts = [(text or "").strip() for text in self.cells[4::7]]
+        texts = [(text or "").strip() for text in self.cells[4::_CELLS]]
         if "" in texts:
             raise self.refuse(texts.index(""), 4, "name", "the class's name")
         names = tuple(sorted(set(texts)))
         return Catalog(names=names), positions_in(texts, names)
 
     def flags(self) -> np.ndarray:
-        flags = [_FLAGS.get((text or "").strip().lower()) for text in self.cells[5::7]]
+        flags = [_FLAGS.get((text or "").strip().lower()) for text in self.cells[5::_CELLS]]
         if None in flags:
             raise self.refuse(flags.index(None), 5, "difficult", "0 or 1")
         return np.array(flags, bool)

@@ -1,16 +1,16 @@
-"""Text files with a row of numbers on each line, parsed all at once. YOLO, VOC results and MOT share this."""
+"""Text files with a row of numbers on each line, parsed all at once."""
 
-import codecs
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import copy
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.data.detections import offsets_of
+from boxwise.data.detections import Catalog, offsets_of
 from boxwise.formats.extras import short_decimals
-from boxwise.formats.reading import as_text, read_bytes
+from boxwise.formats.reading import utf8_bytes
 
 
 class Words:
@@ -20,24 +20,26 @@ class Words:
         lines: the text of each row.
         files: (rows,) the position in `paths` of each row's file.
         starts, widths: (rows,) each row's span in `words`.
+        tails: (rows,) how many numbers end each row.
+        usual_tail: how many numbers end most rows, not counting a row's first word.
+        difficult: (rows,) whether the row ended in the word `difficult`, which is taken off.
+        expected: a sentence that ends every message.
     """
 
-    def __init__(self, paths: Sequence[str | Path], expected: str, separator: str = " ") -> None:
-        """Spaces and tabs always separate words, and so does `separator`. `expected` ends every message."""
-        self.paths, self.expected = paths, expected
-        contents = [_with_newlines(read_bytes(path).removeprefix(codecs.BOM_UTF8)) for path in paths]
+    def __init__(self, paths: Sequence[str | Path], separator: str = " ") -> None:
+        """Spaces and tabs always separate words, and so does `separator`."""
+        self.paths, self.separator, self.expected = paths, separator, ""
+        contents = [_with_newlines(utf8_bytes(path)) for path in paths]
         self._first_lines = offsets_of(np.array([content.count(b"\n") + 1 for content in contents], np.int64))
-        try:
-            text = b"\n".join(contents).decode()
-        except UnicodeDecodeError:
-            text = "\n".join(map(as_text, contents, paths))
+        text = b"\n".join(contents).decode()
         lines = pl.Series([text]).str.split("\n").explode().str.strip_chars(f" \t\xa0\x1a{separator}")
         filled = (lines != "") & ~lines.str.starts_with("#")
         self.lines, self._line_numbers = lines.filter(filled), np.flatnonzero(filled.to_numpy())
         self.files = np.searchsorted(self._first_lines, self._line_numbers, "right") - 1
-        spaced = self.lines
+        self.difficult = self.lines.str.ends_with(" difficult").to_numpy()
+        spaced = self.lines = self.lines.str.strip_suffix(" difficult") if self.difficult.any() else self.lines
         # A comma that separates nothing is a decimal mark.
-        for old, new in {",": ".", "\t": " ", '"': " ", separator: " "}.items():
+        for old, new in {",": ".", "\t": " ", "\xa0": " ", '"': " ", separator: " "}.items():
             if old != new and old in text:
                 spaced = spaced.str.replace_all(old, new, literal=True)
         split = spaced.str.split(" ")
@@ -46,42 +48,74 @@ class Words:
         self.widths = split.list.len().to_numpy().astype(np.int64)
         self.starts = offsets_of(self.widths)[:-1]
         self.words = split.explode().drop_nulls()
-        self._values = self.words.cast(pl.Float64, strict=False).to_numpy()
+        self.values = self.words.cast(pl.Float64, strict=False).to_numpy()
+        texts, ends = np.flatnonzero(~np.isfinite(self.values)), self.starts + self.widths
+        self.tails = np.minimum(ends - 1 - np.append(-1, texts)[np.searchsorted(texts, ends)], self.widths)
+        self.usual_tail = int(np.bincount(np.minimum(self.tails, self.widths - 1).clip(0), minlength=1).argmax())
 
     def __len__(self) -> int:
         return len(self.widths)
 
-    def require(self, good: np.ndarray, problem: str) -> None:
-        """Stop at the first row that is not good."""
-        if good.all():
-            return
-        row = int(good.argmin())
+    def take(self, rows: np.ndarray) -> "Words":
+        part = copy(self)
+        for name in ("lines", "files", "starts", "widths", "tails", "difficult", "_line_numbers"):
+            setattr(part, name, getattr(self, name)[rows])
+        return part
+
+    def fault(self, row: int, problem: str) -> BoxwiseError:
         line = self._line_numbers[row] - self._first_lines[self.files[row]] + 1
-        raise BoxwiseError(
+        return BoxwiseError(
             f"{self.paths[self.files[row]]}, line {line}: {self.lines[row][:80]!r} {problem}. {self.expected}"
         )
 
-    def all_numbers(self) -> np.ndarray:
-        """Return every word as a number."""
-        finite = np.isfinite(self._values)
-        if not finite.all():
-            rows = np.repeat(np.arange(len(self)), self.widths)
-            self.require(np.bincount(rows[~finite], minlength=len(self)) == 0, "holds a word that is not a number")
-        return self._values
+    def require(self, good: np.ndarray, problem: str) -> None:
+        """Stop at the first row that is not good."""
+        if not good.all():
+            raise self.fault(int(good.argmin()), problem)
+
+    def numbers(self, at: int | np.ndarray) -> np.ndarray:
+        """Return one word of each row as a number, or NaN. A negative `at` counts from the end."""
+        place = np.where(at >= 0, at, self.widths + at)
+        values = self.values.take(self.starts + place, mode="clip") if len(self.values) else np.zeros(len(self))
+        return np.where((place >= 0) & (place < self.widths) & np.isfinite(values), values, np.nan)
 
     def column(self, at: int, name: str) -> np.ndarray:
-        """Return one number of each row, counting from the end if `at` is negative. The rows must be wide enough."""
-        values = self._values.take(self.starts + (at if at >= 0 else self.widths + at))
+        """As `numbers`, for rows that are wide enough, and refusing any word that is not a number."""
+        values = self.values.take(self.starts + (at if at >= 0 else self.widths + at))
         self.require(np.isfinite(values), f"has a {name} that is not a number")
         return values
 
+    def name_checks(self, count: int) -> Iterator[tuple[np.ndarray, str]]:
+        """Check that each row is a class and then `count` numbers. A name may hold spaces, but not end in a number."""
+        yield np.minimum(self.tails, self.widths - 1) == count, f"does not end in {count} numbers, as the others do"
+        first = self.numbers(0)
+        yield np.isnan(first) | (is_whole(first, 0, np.inf) & (self.widths == count + 1)), "does not start with a class"
+
+    def names_before(self, count: int) -> tuple[Catalog, np.ndarray]:
+        """Return the distinct texts that stand before the last `count` words, and each row's position among them."""
+        if np.all(self.widths == count + 1) and not self.lines.str.contains(",", literal=True).any():
+            texts = self.words.gather(self.starts)
+        else:
+            gap = rf'\s"{self.separator}'
+            texts = self.lines.str.replace(f"([{gap}]+[^{gap}]+){{{count}}}[{gap}]*$", "").str.strip_chars('"')
+        distinct = texts.unique().sort()
+        return Catalog(names=tuple(distinct)), texts.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int64)
+
     def whole_column(self, at: int, name: str, least: int, most: int) -> np.ndarray:
         values = self.column(at, name)
-        self.require((values == np.floor(values)) & (values >= least) & (values <= most), f"has an impossible {name}")
+        self.require(is_whole(values, least, most), f"has an impossible {name}")
         return values.astype(np.int64)
 
     def boxes(self, at: int) -> np.ndarray:
         return np.stack([self.column(at + side, "coordinate") for side in range(4)], axis=1)
+
+
+def between(values: np.ndarray, least: float | np.ndarray, most: float) -> np.ndarray:
+    return (values >= least) & (values <= most)
+
+
+def is_whole(values: np.ndarray, least: float | np.ndarray, most: float) -> np.ndarray:
+    return (values == np.floor(values)) & between(values, least, most)
 
 
 def _with_newlines(content: bytes) -> bytes:

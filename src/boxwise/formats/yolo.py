@@ -1,171 +1,183 @@
 """Folders of YOLO text files: labels or predictions, one file for each image."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import polars as pl
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.spelling import setting
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
 from boxwise.formats.extras import track_ids
 from boxwise.formats.folders import file_stems, write_text
-from boxwise.formats.images import files_under, image_sizes
-from boxwise.formats.reading import Hints, as_text, assemble, catalog_of_ids, no_such_split, read_bytes
-from boxwise.formats.recognise import box_files
-from boxwise.formats.words import Words, as_lines
+from boxwise.formats.grammar import Check, Lead, TextFormat, lead
+from boxwise.formats.listing import Listing
+from boxwise.formats.reading import Hints
+from boxwise.formats.shapes import warn_of_rotation
+from boxwise.formats.words import Words, as_lines, is_whole
 from boxwise.pairing.conventions import LARGEST_SHARE, from_corners, known_sizes, to_corners
-from boxwise.pairing.names import IMAGE_SUFFIXES, positions_in, without_suffix
+from boxwise.pairing.names import positions_in
 
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-_EXPECTED = "A YOLO line is: class id, centre x, centre y, width, height (or a polygon), and last any score."
-
-
-def swap_folder(path: str, old: str, new: str) -> str:
-    """Replace the last folder called `old`: this is how YOLO gets from images to labels."""
-    return f"/{new}/".join(f"{path}/".rsplit(f"/{old}/", 1))[:-1]
+# How many lines tell poses from polygons.
+_SAMPLE_LINES = 2000
 
 
-def read_names(path: Path) -> Catalog:
-    """Read one class name a line. An empty line leaves its id unused."""
-    lines = as_text(read_bytes(path), path).splitlines()
-    named = {at: line.strip() for at, line in enumerate(lines) if line.strip()}
-    return Catalog(tuple(named), tuple(named.values()), counted_from=0)
+def _checks(words: Words) -> Iterator[Check]:
+    yield words.widths >= 5, "is too short"
+    yield (words.tails == words.widths) & ~words.difficult, "holds a word that is not a number"
+    yield is_whole(words.numbers(0), 0, MAX_CLASSES), "has an impossible class id"
+    small = np.logical_and.reduce([np.abs(words.numbers(at)) < LARGEST_SHARE for at in range(1, 5)])
+    yield small, "is in pixels, not in shares of the image"
 
 
-def images_of(folder: Path) -> tuple[Path, list[str]]:
-    """Return the folder of the images that these labels belong to, and their names in it."""
-    for place in (Path(swap_folder(folder.absolute().as_posix(), "labels", "images")), folder):
-        if names := files_under(place, IMAGE_SUFFIXES):
-            return place, names
-    return folder, []
+def _outside(corners: np.ndarray) -> np.ndarray:
+    return np.any(np.abs(corners - 0.5) > 0.52, axis=1)
 
 
-def split_folder(path: Path, split: str | None) -> Path:
-    """Return the folder that holds the text files, given it or a folder above it."""
-    path = path / "labels" if (path / "labels").is_dir() else path
-    if split is not None and (path / split).is_dir():
-        return split_folder(path / split, None)
-    if split is not None and (known := [name for name in ("train", "val", "valid", "test") if (path / name).is_dir()]):
-        raise no_such_split(path, split, known)
-    return path
+def _lead_of_score_second(words: Words, hints: Hints) -> Lead:
+    """Unclipped boxes often reach past the image, but then the other reading makes slivers of them."""
+    if np.mean(words.widths == 6) <= 0.5:
+        return Lead.USUAL
+    words = words.take(np.flatnonzero(words.widths == 6))
+    usual, rival = (to_corners(words.boxes(at), hints.box_format or "cxcywh") for at in (1, 2))
+    width, height = (rival[:, 2:] - rival[:, :2]).T
+    return lead(_outside(usual), _outside(rival) | (width > 20 * height) | (height > 20 * width), few=0.2, many=0.5)
 
 
-def read(path: Path, hints: Hints, classes: Catalog | None = None, keypoints: int | None = None) -> BoxSet:
-    folder = split_folder(path, hints.split)
-    texts = {name[:-4]: f"{folder}/{name}" for name in box_files(folder)}
-    lists = [folder / name for name in _NAME_LISTS]
-    image_folder, names = (folder, []) if hints.scored else images_of(folder)
-    if not hints.scored:
-        lists += [folder.absolute().parent / name for name in _NAME_LISTS]
-    classes = classes or next((read_names(file) for file in lists if file.is_file()), None)
-    if texts.keys().isdisjoint(map(without_suffix, names)):
-        return read_labels(list(texts.values()), list(texts), hints, str(path), classes, keypoints)
-    labels = [texts.get(without_suffix(name)) for name in names]
-    boxes = read_labels(labels, names, hints, str(path), classes, keypoints)
-    return replace(boxes, sizes=image_sizes([f"{image_folder}/{name}" for name in names]))
+def _doubt(words: Words, listing: Listing, hints: Hints) -> str:
+    if _lead_of_score_second(words, hints) == Lead.RIVAL:
+        return "most boxes would reach past the image"
+    widths, _ = _shape_widths(words, listing, hints)
+    if np.all((widths == 7) | (widths == 8)):
+        return "every line would be a triangle, where an angle or a second score is likelier"
+    values = words.boxes(1)[words.widths <= 6]
+    as_corners = _outside(values) | np.any(values[:, 2:] <= values[:, :2], axis=1)
+    if not hints.box_format and lead(_outside(to_corners(values, "cxcywh")), as_corners, 0.2, 0.5) != Lead.USUAL:
+        return f"its numbers look like two corners, which need {setting('box_format', 'xyxy')}"
+    return ""
 
 
-def read_labels(
-    files: Sequence[str | None],
-    images: Sequence[str],
-    hints: Hints,
-    source: str,
-    classes: Catalog | None,
-    keypoints: int | None = None,
-) -> BoxSet:
-    """Read each image's file, if it has one. `keypoints` is how many numbers a pose adds to a line."""
-    owners = np.array([at for at, file in enumerate(files) if file is not None], np.int64)
-    words = Words([file for file in files if file is not None], _EXPECTED)
-    words.require(words.widths >= 5, "is too short")
-    values = words.all_numbers()
-    ids = words.whole_column(0, "class id", 0, MAX_CLASSES)
-    seen, labels = catalog_of_ids(ids)
-    if classes is None:
-        classes = Catalog(seen.ids, counted_from=0)
-    else:
-        labels = positions_in(seen.ids or (), classes.ids or ())[labels]
-        words.require(labels >= 0, f"has a class id that is not among the data set's {len(classes)} classes")
-    fields = _boxes_and_scores(words, values, hints, keypoints)
-    # Names without a suffix come from the label files alone, and an image without objects needs no file.
-    mentioned = not (images and images[0].lower().endswith(IMAGE_SUFFIXES))
-    fields |= {
-        "labels": labels,
-        "classes": classes,
-        "images": Catalog(names=tuple(images), mentioned=mentioned),
-        "source": source,
-    }
-    small = _are_small(fields["boxes"])
-    normalised = not len(words) or bool(small.mean() > 0.5)
-    words.require(small | (not normalised), "is in pixels, but the other lines are shares of the image")
-    return assemble(owners[words.files], hints, normalised=normalised, **fields)
+def _shape_widths(words: Words, listing: Listing, hints: Hints) -> tuple[np.ndarray, bool]:
+    """Return each line's width without keypoints and track id, and whether the lines end in a track id.
+
+    Ultralytics writes a box, a polygon or a box with keypoints; then any score; then any track id.
+    """
+    widths, keypoints = words.widths, listing.keypoints or _flagged_keypoints(words)
+    last = words.column(-1, "number")
+    tracked = (
+        hints.scored is not False
+        and bool(np.all(is_whole(last, 1, 2**31) & (widths > 5) & (widths != 5 + keypoints)))
+        and bool(last.max() > 1 or np.all(widths == 7 + keypoints))
+    )
+    widths = widths - tracked
+    if not keypoints and listing.keypoints is None:
+        keypoints = _placed_keypoints(words, widths)
+    return np.where(widths >= 5 + keypoints, widths - keypoints, widths), tracked
 
 
-def _are_small(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2] < LARGEST_SHARE) & (boxes[:, 3] < LARGEST_SHARE)
+def _first_rows(words: Words, widths: np.ndarray) -> np.ndarray | None:
+    """Return the numbers of some lines, if all are equally long and hold more than a box, as poses do."""
+    if widths[0] < 7 or np.any(widths != widths[0]):
+        return None
+    return words.values[words.starts[:_SAMPLE_LINES, None] + np.arange(widths[0])]
 
 
-def _boxes_and_scores(words: Words, values: np.ndarray, hints: Hints, keypoints: int | None) -> dict[str, Any]:
-    """Ultralytics writes a box, a polygon or a box with keypoints; then any score; then any track id."""
-    if not len(words):
-        return {"boxes": np.empty((0, 4)), "scores": None}
-    widths, starts, last = words.widths, words.starts, words.column(-1, "number")
-    first_four, extras = words.boxes(1), {}
-    counting = widths.min() > 5 and np.all((last >= 1) & (last < 2**31) & (last == np.floor(last)))
-    if (
-        counting
-        and _are_small(first_four).all()
-        and (last.max() > 1 or np.all(widths == 7))
-        and hints.scored is not False
-    ):
-        widths, extras = widths - 1, {"track_id": last.astype(np.int64)}
-    if keypoints is None:
-        keypoints = _keypoint_count(words, values, widths)
-    if keypoints:
-        widths = np.where(widths >= 5 + keypoints, widths - keypoints, widths)
-    scored = widths % 2 == 0
-    words.require(scored == (scored.mean() > 0.5), "has one number more or less than the other lines")
-    scores = values.take(starts + words.widths - 1 - len(extras)) if scored[0] else None
-    box_format = hints.box_format or "cxcywh"
-    corners = to_corners(first_four, box_format)
-    if len(words) > 3 and np.all(words.widths == 6) and not extras and _inside(corners) < 0.75:
-        # Some evaluation tools put the score before the box.
-        later = to_corners(words.boxes(2), box_format)
-        if _inside(later) > 0.98:
-            corners, scores = later, first_four[:, 0]
-    if len(polygons := np.flatnonzero(widths > 6)):
-        points = (widths[polygons] - 1) // 2
-        firsts = np.cumsum(points) - points
-        xs = np.repeat(starts[polygons] + 1 - 2 * firsts, points) + 2 * np.arange(points.sum())
-        for side, (extreme, axis) in enumerate([(np.minimum, 0), (np.minimum, 1), (np.maximum, 0), (np.maximum, 1)]):
-            corners[polygons, side] = extreme.reduceat(values.take(xs + axis), firsts)
-    return {"boxes": corners, "scores": scores, "extras": extras}
-
-
-def _inside(corners: np.ndarray) -> float:
-    """Return the share of boxes that lie within their image, judged by the first few."""
-    return float(np.mean(np.all(np.abs(corners[:2000] - 0.5) <= 0.52, axis=1)))
-
-
-def _keypoint_count(words: Words, values: np.ndarray, widths: np.ndarray) -> int:
-    """Tell poses from polygons: their lines are equally long, and the points spread over the box before them."""
-    width = int(widths[0])
-    if width < 8 or np.any(widths != width):
+def _flagged_keypoints(words: Words) -> int:
+    """In labels, each keypoint's third number is 0, 1 or 2. Only a 2 cannot be a polygon's coordinate as well."""
+    if (rows := _first_rows(words, words.widths)) is None or (rows.shape[1] - 5) % 3:
         return 0
-    rows = values.reshape(len(words), -1)[:2000, :width]
+    flags = rows[:, 7::3]
+    return rows.shape[1] - 5 if is_whole(flags, 0, 2).all() and (flags.max() == 2 or flags.size > 8) else 0
+
+
+def _placed_keypoints(words: Words, widths: np.ndarray) -> int:
+    """Tell poses from polygons: the points lie in the box before them, and its size is no point among them."""
+    if (rows := _first_rows(words, widths)) is None or rows.shape[1] < 8 or _are_rectangles(rows).mean() > 0.9:
+        return 0
     for per_point in (3, 2):
-        count = (width - 5) // per_point * per_point
-        if width - 5 - count > 1:
+        count = (rows.shape[1] - 5) // per_point * per_point
+        if rows.shape[1] - 5 - count > 1:
             continue
         points = rows[:, 5 : 5 + count].reshape(len(rows), -1, per_point)[..., :2]
-        with np.errstate(all="ignore"):
-            # 1 is the box's edge. A hidden point is written as 0 0.
-            reach = (2 * np.abs(points - rows[:, None, 1:3]) / rows[:, None, 3:5]).max(axis=2)
-            reach = np.where(points.any(axis=2), reach, 0).max(axis=1)
-        if np.mean((reach < 1.2) & (reach > 0.4)) > 0.8:
+        # A hidden point is written as 0 0.
+        away = np.where(points.any(axis=2, keepdims=True), np.abs(points - rows[:, None, 1:3]), 0).max(axis=1)
+        # 1 is the box's edge.
+        reach = (2 * away / rows[:, 3:5]).max(axis=1)
+        stray = np.abs(rows[:, 3:5] - rows[:, 1:3]).max(axis=1) > 2 * away.max(axis=1)
+        if np.mean((reach < 1.2) & ((reach > 0.4) | stray)) > 0.8:
             return count
     return 0
+
+
+def _are_rectangles(rows: np.ndarray) -> np.ndarray:
+    """In shares of the image a rotated rectangle is a parallelogram, whose diagonals meet in their middles."""
+    if rows.shape[1] not in (9, 10):
+        return np.zeros(len(rows), bool)
+    return np.abs(rows[:, 1:3] + rows[:, 5:7] - rows[:, 3:5] - rows[:, 7:9]).max(axis=1) < 0.003
+
+
+def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
+    if not len(words):
+        return listing.by_image(
+            words.files, hints, None, boxes=np.empty((0, 4)), normalised=True, **listing.numbered_classes(words)
+        )
+    widths, tracked = _shape_widths(words, listing, hints)
+    scored = widths % 2 == 0
+    words.require(scored == (scored.mean() > 0.5), "has one number more or less than the other lines")
+    if not scored[0] and not tracked and len(kept := _distinct_rows(words)) < len(words):
+        warn(f"{len(words) - len(kept):,} lines of {listing.source} repeat another, and are left out as in training.")
+        words, widths = words.take(kept), widths[kept]
+    corners = to_corners(words.boxes(1), hints.box_format or "cxcywh")
+    if len(polygons := np.flatnonzero(widths > 6)):
+        corners[polygons] = _extents(words.take(polygons), (widths[polygons] - 1) // 2, listing.source)
+    scores = words.column(-1 - tracked, "score") if scored[0] else None
+    extras = {"track_id": words.column(-1, "track id").astype(np.int64)} if tracked else {}
+    fields = {"boxes": corners, "extras": extras, "normalised": True, **listing.numbered_classes(words)}
+    return listing.by_image(words.files, hints, scores, **fields)
+
+
+def _distinct_rows(words: Words) -> np.ndarray:
+    """Return the rows that do not repeat the numbers of an earlier one in their file."""
+    places = np.arange(len(words.values)) - np.repeat(words.starts, words.widths)
+    # Irrational weights make equal sums of unequal polygons as good as impossible.
+    rest = np.add.reduceat(words.values * np.sqrt(places + np.pi), words.starts)
+    keys = pl.DataFrame([words.files, rest, *(words.numbers(at) for at in range(5))], orient="col")
+    return np.flatnonzero(keys.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy())
+
+
+def _extents(polygons: Words, points: np.ndarray, source: str) -> np.ndarray:
+    firsts = np.cumsum(points) - points
+    places = np.repeat(polygons.starts + 1 - 2 * firsts, points) + 2 * np.arange(points.sum())
+    xs, ys = polygons.values.take(places), polygons.values.take(places + 1)
+    if np.all(points == 4):
+        rows = polygons.values[polygons.starts[:, None] + np.arange(9)]
+        turned = np.abs(rows[:, 1:3] - rows[:, 3:5]).min(axis=1) > 1e-4
+        warn_of_rotation(np.count_nonzero(turned), source)
+    return np.stack([extreme.reduceat(along, firsts) for extreme in (np.minimum, np.maximum) for along in (xs, ys)], 1)
+
+
+def _read_score_second(words: Words, listing: Listing, hints: Hints) -> BoxSet:
+    fields = {"boxes": to_corners(words.boxes(2), hints.box_format or "cxcywh"), **listing.numbered_classes(words)}
+    return listing.by_image(words.files, hints, words.column(1, "score"), normalised=True, **fields)
+
+
+FORMAT = TextFormat(
+    "yolo",
+    "YOLO",
+    "A YOLO line is: class id, centre x, centre y, width, height (or a polygon), and last any score.",
+    _checks,
+    _read,
+    _doubt,
+)
+SCORE_SECOND = TextFormat(
+    "yolo-score-second",
+    "YOLO with the score before the box",
+    "A line is: class id, score, centre x, centre y, width, height.",
+    lambda words: [*_checks(words), (words.widths == 6, "is not six numbers")],
+    _read_score_second,
+    lambda words, _, hints: "its boxes do not bear that out" * (_lead_of_score_second(words, hints) == Lead.USUAL),
+)
 
 
 def numbered(boxes: BoxSet) -> Catalog:

@@ -10,12 +10,15 @@ from typing import Any
 import yaml
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.spelling import setting
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog
-from boxwise.formats import yolo
+from boxwise.formats import text, yolo
 from boxwise.formats.folders import write_text
-from boxwise.formats.images import files_under, image_sizes
+from boxwise.formats.images import files_under
+from boxwise.formats.listing import Listing, box_files, list_texts, read_names, swap_folder
 from boxwise.formats.reading import Hints, as_text, no_such_split, read_bytes, read_lines
-from boxwise.formats.recognise import MAX_YAML_BYTES, box_files, find_yaml
+from boxwise.formats.recognise import MAX_YAML_BYTES, find_yaml
+from boxwise.formats.yolo_paths import Places
 from boxwise.pairing.names import IMAGE_SUFFIXES, without_suffix
 
 # In the order in which one is chosen by default.
@@ -28,15 +31,21 @@ class DataSet:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        text = as_text(read_bytes(path, MAX_YAML_BYTES), path)
+        content = as_text(read_bytes(path, MAX_YAML_BYTES), path)
         try:
             # This loader builds only text, lists and maps, so classes called `no` or `007` keep their names.
-            self.settings = yaml.load(text.replace("\t", " "), yaml.BaseLoader)
+            settings = yaml.load(content.replace("\t", " "), yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             reason = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())[:300]
             raise BoxwiseError(f"{path} is not valid YAML ({reason}). Correct it.") from error
-        if not isinstance(self.settings, dict):
+        if not isinstance(settings, dict):
             raise BoxwiseError(f"{path} does not describe a YOLO data set. It needs names, and train, val or test.")
+        # CVAT writes its subsets as people name them, such as Validation.
+        self.settings = {
+            key.lower(): value for key, value in settings.items() if key.lower() not in settings
+        } | settings
+        root = self.settings.get("path")
+        self._places = Places(path, root if isinstance(root, str) and root not in _NOTHING else None)
 
     @property
     def splits(self) -> list[str]:
@@ -48,7 +57,7 @@ class DataSet:
         if names in _NOTHING:
             return None
         if isinstance(names, str):
-            return yolo.read_names(self._locate(names))
+            return read_names(self._places.find(names))
         names = {str(at): name for at, name in enumerate(names)} if isinstance(names, list) else names
         if not all(_is_count(key) and isinstance(name, str) for key, name in names.items()):
             raise BoxwiseError(f"{self.path}: names must be a list of class names, or lines like `0: person`.")
@@ -62,77 +71,77 @@ class DataSet:
         posed = isinstance(shape, list) and len(shape) == 2 and all(map(_is_count, shape))
         return int(shape[0]) * int(shape[1]) if posed else 0
 
-    def images(self, split: str | None) -> tuple[list[str], list[str]]:
-        """Return a split's image names and files. Where only the labels are here, those stand in for the files."""
+    def images(self, split: str | None) -> tuple[list[str], list[str], list[str | None]]:
+        """Return a split's image names, their files, which may be absent, and their label files."""
         if not self.splits:
             raise BoxwiseError(f"{self.path} names no images. Add a line like `val: images/val`.")
+        split = split and (split.lower() if split.lower() in self.settings else split)
         if split is None or (split in _SPLITS[:3] and split not in self.splits and self.splits[0] in _SPLITS[:3]):
             split = self.splits[0]
         entries = self.settings.get(split)
         entries = [entries] if isinstance(entries, str) and entries not in _NOTHING else entries
         if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
             raise no_such_split(self.path, split, [name for name in self.splits if name != split])
-        files: list[str] = []
+        labels: dict[str, str | None] = {}
         folders = []
         for entry in dict.fromkeys(entries):
-            place = self._locate(entry)
-            if place.is_file():
-                listed = [self._locate(line, place.parent).as_posix() for line in read_lines(place)]
-                folders += [os.path.dirname(file) for file in listed]
+            place = self._places.find(entry)
+            if place.suffix.lower() in IMAGE_SUFFIXES and not place.is_dir():
+                files = [place.as_posix()]
+                folders.append(place.parent.as_posix())
+            elif place.is_file():
+                files = self._places.listed(read_lines(place), place)
+                folders += set(map(os.path.dirname, files))
             else:
-                place = place / "images" if (place / "images").is_dir() else place
-                labels = Path(yolo.swap_folder(place.as_posix(), "images", "labels"))
-                names = files_under(place, IMAGE_SUFFIXES) or [name[:-4] for name in box_files(labels)]
-                listed = [f"{place.as_posix()}/{name}" for name in names]
-                folders.append(place.as_posix())
-            files += listed
-        if not (files := list(dict.fromkeys(files))):
-            raise BoxwiseError(f"{self.path}: the split {split} has no images. Check its path, or give --split.")
+                folder = (place / "images" if (place / "images").is_dir() else place).as_posix()
+                files = [f"{folder}/{name}" for name in files_under(folder, IMAGE_SUFFIXES)]
+                folders.append(folder)
+                if not files:
+                    # Where only the labels are here, they name the images.
+                    texts = swap_folder(folder, "images", "labels")
+                    labels |= {f"{folder}/{name[:-4]}": f"{texts}/{name}" for name in box_files(Path(texts))}
+            labels |= {file: _label_file(file) for file in files}
+        if not labels:
+            raise BoxwiseError(
+                f"{self.path}: the split {split} has no images. Check its path, or give {setting('split')}."
+            )
         root = Path(os.path.commonpath(folders)).as_posix().rstrip("/")
-        return [file[len(root) + 1 :] for file in files], files
-
-    def _locate(self, entry: str, *first: Path) -> Path:
-        """Find a path that may be relative to `path:` or to the file, or be left over from another machine."""
-        home, root = self.path.absolute().parent, self.settings.get("path")
-        root = os.path.expanduser(root.replace("\\", "/")) if isinstance(root, str) and "\0" not in root else ""
-        given = Path(entry.replace("\\", "/"))
-        places = [base / given for base in (*first, home / root, home, Path(root), home / Path(root).name)]
-        places += [home.joinpath(*given.parts[at:]) for at in range(1, len(given.parts) - (given.parts[:1] != ("..",)))]
-        for folder in ("images", "labels"):
-            for place in places:
-                if os.path.exists(yolo.swap_folder(place.as_posix(), "images", folder)):
-                    return Path(os.path.abspath(place))
-        raise BoxwiseError(f"{self.path} names {entry[:200]}, which is not in {home / root}. Correct the path.")
+        return [file[len(root) + 1 :] for file in labels], list(labels), list(labels.values())
 
 
-def _is_count(text: Any) -> bool:
-    return isinstance(text, str) and text.isdecimal() and len(text) < 9 and int(text) <= MAX_CLASSES
+def _is_count(word: Any) -> bool:
+    return isinstance(word, str) and word.isdecimal() and len(word) < 9 and int(word) <= MAX_CLASSES
 
 
 def read(path: Path, hints: Hints) -> BoxSet:
     data = DataSet(path)
-    names, files = data.images(hints.split)
-    labels = [_label_file(file) for file in files]
+    names, files, labels = data.images(hints.split)
     if not any(labels):
         raise BoxwiseError(
             f"{path}: none of its {len(files):,} images, such as {files[0]}, has a label file. "
-            "Put the labels in a folder `labels` beside `images`, or give another --split."
+            f"Put the labels in a folder `labels` beside `images`, or give another {setting('split')}."
         )
-    boxes = yolo.read_labels(labels, names, hints, str(path), data.classes, data.keypoints)
-    return replace(boxes, sizes=image_sizes(files)) if os.path.isfile(files[0]) else boxes
+    listing = Listing(str(path), (), (), classes=data.classes, keypoints=data.keypoints).with_images(
+        names, files, labels
+    )
+    named_by_labels = all(labels) and not names[0].lower().endswith(IMAGE_SUFFIXES)
+    return text.read_listed(replace(listing, names=names, images=()) if named_by_labels else listing, hints)
 
 
 def _label_file(image: str) -> str | None:
     beside = without_suffix(image) + ".txt"
-    return next(filter(os.path.isfile, (yolo.swap_folder(beside, "images", "labels"), beside)), None)
+    return next(filter(os.path.isfile, (swap_folder(beside, "images", "labels"), beside)), None)
 
 
-def read_folder(path: Path, hints: Hints) -> BoxSet:
-    """Read a folder of labels, with the class names of the data set that it lies in."""
+def read_texts(path: Path, hints: Hints) -> BoxSet:
+    """Read text files, with the class names of any data set that they lie in."""
     home = path.absolute()
     above = home.parents[:2] if not hints.scored and "labels" in home.parts[-2:] else ()
     data = next((DataSet(file) for folder in above if (file := find_yaml(folder))), None)
-    return yolo.read(path, hints) if data is None else yolo.read(path, hints, data.classes, data.keypoints)
+    listing = list_texts(path, hints)
+    if data is not None:
+        listing = replace(listing, classes=data.classes or listing.classes, keypoints=data.keypoints)
+    return text.read_listed(listing, hints)
 
 
 def write_splits(splits: Mapping[str, tuple[BoxSet, Sequence[Path] | None]], path: Path) -> None:

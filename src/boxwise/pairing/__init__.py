@@ -10,7 +10,7 @@ from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.boxes import refuse_misread_boxes
 from boxwise.pairing.classes import ClassLookup, Votes, require_same_classes, settle_classes
 from boxwise.pairing.conventions import in_pixels
-from boxwise.pairing.evidence import beats_chance
+from boxwise.pairing.evidence import beats_chance, share
 from boxwise.pairing.images import (
     ImageLookup,
     refuse_shuffled_images,
@@ -30,6 +30,7 @@ class Plan:
     Attributes:
         truth: the truth, in pixels.
         borne_out: whether the boxes' positions show that the images are matched rightly.
+        fit: the share of the surest boxes that land on objects.
         doubts: what the user should be warned of.
     """
 
@@ -37,6 +38,7 @@ class Plan:
     images: ImageLookup
     classes: ClassLookup
     borne_out: bool
+    fit: float
     doubts: tuple[str, ...]
 
     def pair(self, found: Detections) -> tuple[Detections, Truth]:
@@ -116,7 +118,7 @@ def plan(
     votes = Votes(found.labels[sample.rows[landed][surest]], truth.labels[objects])
     classes = settle_classes(found, truth, votes, trust_class_ids)
     doubts = _image_doubts(found, truth, where, len(landed) >= 10 and not borne_out)
-    return Plan(truth, images, classes, borne_out, tuple(doubts))
+    return Plan(truth, images, classes, borne_out, share(landed), tuple(doubts))
 
 
 def _refuse_wrong_kinds(found: object, truth: object) -> None:

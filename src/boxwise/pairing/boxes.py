@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.conventions import BOX_FORMATS, from_corners, to_corners
 from boxwise.pairing.evidence import Sample, clearly_better, share
@@ -40,7 +41,15 @@ def _other_readings(found: Detections, truth: Truth, sample: Sample) -> Iterator
                     "spelled wrongly, correct that with boxwise convert --box-format",
                 )
     sizes = np.tile(truth.sizes[sample.images], 2)
-    if found.normalised or not sizes.all():
+    if not sizes.all():
+        return
+    # A YOLO line with its score before the box, read as if the score came last.
+    shifted = np.column_stack([from_corners(sample.boxes / sizes, "cxcywh")[:, 1:], found.scores[sample.rows]])
+    yield (
+        to_corners(shifted, "cxcywh") * sizes,
+        f"the score comes before the box. Give {setting('format', 'yolo-score-second')}",
+    )
+    if found.normalised:
         return
     scale_back = "Scale them to the pixels of the labelled images"
     own = np.tile(found.sizes[np.searchsorted(found.offsets, sample.rows, "right") - 1], 2)

@@ -48,7 +48,9 @@ def from_corners(corners: np.ndarray, box_format: str) -> np.ndarray:
 
 def are_shares(corners: np.ndarray) -> bool:
     """Whether these are shares of the image, and not pixels."""
-    return bool(corners.size and corners[0].max() < LARGEST_SHARE > corners.max() and np.any(corners % 1 > 0))
+    return bool(
+        corners.size and np.abs(corners[0]).max() < LARGEST_SHARE > np.abs(corners).max() and np.any(corners % 1 > 0)
+    )
 
 
 def known_sizes(boxes: BoxSet) -> np.ndarray:

@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.pairing.respelling import as_uploaded, without_upload_prefixes
 
 IMAGE_SUFFIXES = tuple(f".{kind}" for kind in "jpg jpeg png bmp tif tiff webp gif ppm pgm jp2 jfif mpo avif".split())  # noqa: SIM905
+# Detectors read these, so they count as images, and are refused by name where one must be opened.
+UNREADABLE_SUFFIXES = (".heic", ".heif", ".dng", ".pfm", ".jxl", ".exr")
+IMAGE_SUFFIXES += UNREADABLE_SUFFIXES
 
 
 def without_suffix(name: str) -> str:
@@ -48,6 +52,27 @@ def match_image_names(names: Sequence[str], known: Sequence[str], source: str, o
     where = positions_in(names, known)
     if where.min(initial=0) >= 0:
         return where
+    spelled = _with_whole_stems(names, known), _with_whole_stems(known, names)
+    where = _match_loosely(*spelled, source, other)
+    if where.min() < 0:
+        bare = without_upload_prefixes(names), without_upload_prefixes(known)
+        if (bare[0] is None) != (bare[1] is None):
+            spelled = [*map(as_uploaded, bare[0] or names)], [*map(as_uploaded, bare[1] or known)]
+            if np.sum((again := _match_loosely(*spelled, source, other)) >= 0) > np.sum(where >= 0):
+                return again
+    return where
+
+
+def _with_whole_stems(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    """The text file of `a.jpg.png` names its image `a.jpg`, where `.jpg` is no suffix. Give it the real one again."""
+    doubled = {stem(name): name[name.rindex(".") :] for name in others if stem(name).lower().endswith(IMAGE_SUFFIXES)}
+    if not doubled or not set(names).isdisjoint(name for name in others if stem(name) in doubled):
+        return list(names)
+    return [name + doubled.get("".join(path_parts(name)[-1:]), "") for name in names]
+
+
+def _match_loosely(names: Sequence[str], known: Sequence[str], source: str, other: str) -> np.ndarray:
+    where = positions_in(names, known)
     namesakes: dict[str, list[int]] = {}
     for at, name in enumerate(known):
         namesakes.setdefault(loose_stem(name), []).append(at)

@@ -1,0 +1,112 @@
+"""CVAT's own XML, for images and for video, in continuous pixels."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.detections import BoxSet, Catalog
+from boxwise.formats.reading import MAX_FRAMES, Hints, no_such_split
+from boxwise.formats.shapes import Corners, Shapes, extent
+from boxwise.formats.xml_files import parse_xml
+
+# One file holds the whole data set.
+MAX_CVAT_BYTES = 512 << 20
+
+
+def read(path: Path, hints: Hints) -> BoxSet:
+    root, shapes = parse_xml(path, "annotations", MAX_CVAT_BYTES), Shapes(str(path))
+    if (sheets := root.findall("image")) and root.find("track") is not None:
+        raise BoxwiseError(f"{path} has both images and tracks. Export it again, as CVAT for images.")
+    try:
+        if sheets:
+            _add_images(_of_split(sheets, hints.split, path), shapes)
+        else:
+            _add_video(root, shapes)
+    except BoxwiseError:
+        raise
+    except (KeyError, ValueError) as error:
+        place = f", image {shapes.names[-1]}" if sheets and shapes.names else ""
+        problem = f"the attribute {error} is missing" if isinstance(error, KeyError) else str(error)[:200]
+        raise BoxwiseError(f"{path}{place}: {problem}. Correct it, or export it from CVAT again.") from error
+    # The parts of a skeleton are labels too. CVAT numbers the others in this order when it exports YOLO.
+    labels = (label for label in root.iterfind("meta/*/labels/label") if not label.findtext("parent"))
+    names = tuple(dict.fromkeys(label.findtext("name", "").strip() for label in labels))
+    return shapes.boxes(hints, Catalog(tuple(range(len(names))), names, counted_from=0))
+
+
+def _of_split(sheets: list[Element], split: str | None, path: Path) -> list[Element]:
+    """A project's export marks each image with its subset, such as Validation."""
+    subsets = list(dict.fromkeys(sheet.attrib["subset"] for sheet in sheets if "subset" in sheet.attrib))
+    if split is None or not subsets:
+        return sheets
+    exact = [name for name in subsets if name.lower() == split.lower()]
+    if not (chosen := exact or [name for name in subsets if split == "val" == name[:3].lower()]):
+        raise no_such_split(path, split, subsets)
+    return [sheet for sheet in sheets if sheet.get("subset") == chosen[0]]
+
+
+def _add_images(sheets: list[Element], shapes: Shapes) -> None:
+    uses = Counter(sheet.attrib["name"] for sheet in sheets)
+    for sheet in sheets:
+        name = sheet.attrib["name"]
+        name = f"{sheet.attrib['subset']}/{name}" if uses[name] > 1 and "subset" in sheet.attrib else name
+        image = shapes.add_image(name, float(sheet.get("width") or 0), float(sheet.get("height") or 0))
+        for shape in sheet:
+            if shape.tag != "tag":
+                _add_shape(shapes, image, shape, shape.attrib)
+
+
+def _add_video(root: Element, shapes: Shapes) -> None:
+    """Frames count from 0, and are named as in CVAT's other exports. A track lists every frame that it is in."""
+    tracks = root.findall("track")
+    if len(root.findall("meta/project/tasks/task")) > 1:
+        raise BoxwiseError(f"{shapes.source} has several videos. Export it as CVAT for images, or one task at a time.")
+
+    def stated(tag: str, default: int = 0) -> int:
+        return int(re.sub("^step=", "", root.findtext(f"meta//{tag}") or str(default)))
+
+    frames = {int(shape.attrib["frame"]) for track in tracks for shape in track if "frame" in shape.attrib}
+    first, last = stated("start_frame"), stated("stop_frame", stated("start_frame") + stated("size") - 1)
+    if last - first > MAX_FRAMES:
+        raise BoxwiseError(f"{shapes.source} has over {MAX_FRAMES:,} frames, which is the limit. Export a part.")
+    size = stated("original_size/width"), stated("original_size/height")
+    frames.update(range(first, last + 1, stated("frame_filter", 1)))
+    images = {frame: shapes.add_image(f"frame_{frame:06}", *size) for frame in sorted(frames)}
+    for track in tracks:
+        for shape in track:
+            if shape.tag != "attribute" and shape.get("outside") != "1":
+                _add_shape(shapes, images[int(shape.attrib["frame"])], shape, track.attrib)
+
+
+def _add_shape(shapes: Shapes, image: int, shape: Element, owner: dict[str, str]) -> None:
+    """`owner` holds the label and the group: the attributes of the shape itself, or of its track."""
+    if (corners := _corners(shape.tag, shape.attrib)) is None:
+        shapes.skipped[shape.tag] += 1
+        return
+    details: dict[str, Any] = {"degrees": float(shape.get("rotation") or 0), "oval": shape.tag == "ellipse"}
+    if shape.tag in ("polygon", "mask") and owner.get("group_id", "0") != "0":
+        details["group"] = owner["group_id"]
+    for attribute in shape:
+        name, text = attribute.get("name", "").lower(), (attribute.text or "").strip().lower()
+        if name in ("difficult", "iscrowd", "is_crowd", "ignored") and text in ("true", "1"):
+            details["difficult"] = True
+        elif name in ("score", "confidence") and re.fullmatch(r"[0-9]*\.?[0-9]+(e-?[0-9]+)?", text):
+            details["score"] = float(text)
+    shapes.add(image, owner["label"], corners, **details)
+
+
+def _corners(kind: str, given: dict[str, str]) -> Corners | None:
+    if kind == "box":
+        return extent([(float(given["xtl"]), float(given["ytl"])), (float(given["xbr"]), float(given["ybr"]))])
+    if kind == "polygon":
+        return extent([tuple(map(float, point.split(","))) for point in given["points"].strip("; ").split(";")])
+    if kind == "ellipse":
+        x, y, across, down = (float(given[name]) for name in ("cx", "cy", "rx", "ry"))
+        return extent([(x - across, y - down), (x + across, y + down)])
+    if kind == "mask":
+        x, y, width, height = (float(given[name]) for name in ("left", "top", "width", "height"))
+        return x, y, x + width, y + height
+    return None

@@ -1,0 +1,47 @@
+"""The JSON that Darknet's detector writes with `-out`: a list of frames, with boxes as shares of the image."""
+
+from pathlib import Path
+
+import msgspec
+
+from boxwise.data.detections import BoxSet, Catalog
+from boxwise.formats.json_files import decode
+from boxwise.formats.reading import Hints, utf8_bytes
+from boxwise.formats.shapes import Shapes
+
+_EXPECTED = "Darknet's JSON", "Each object needs a name, relative_coordinates and a confidence"
+
+
+class Place(msgspec.Struct, gc=False):
+    center_x: float
+    center_y: float
+    width: float
+    height: float
+
+
+class Finding(msgspec.Struct, gc=False):
+    class_id: int
+    name: str
+    relative_coordinates: Place
+    confidence: float
+
+
+class Shot(msgspec.Struct, gc=False):
+    frame_id: int
+    objects: list[Finding]
+    filename: str | None = None
+
+
+def read(path: Path, hints: Hints) -> BoxSet:
+    shots = decode(utf8_bytes(path), list[Shot], path, *_EXPECTED)
+    shapes, ids = Shapes(str(path)), {}
+    for shot in shots:
+        image = shapes.add_image(shot.filename or str(shot.frame_id), 0, 0)
+        for found in shot.objects:
+            x, y, width, height = msgspec.structs.astuple(found.relative_coordinates)
+            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            shapes.add(image, found.name, corners, score=found.confidence)
+            ids[found.name.strip()] = found.class_id
+    classes = Catalog(tuple(sorted(ids.values())), tuple(sorted(ids, key=ids.__getitem__)), counted_from=0)
+    # Scores are not optional here, so these cannot pass for truth.
+    return shapes.boxes(Hints(scored=True), classes if len(set(ids.values())) == len(ids) else None, normalised=True)
