@@ -51,7 +51,6 @@ def test_csv_as_people_save_it(table, assert_clean, change):
         ("838", '"1,838"', "decimals or thousands"),
         ("hard hat,0.85", '"hard hat,0.85', "quotation mark"),
         ("image,class,score,x1,y1,x2,y2\n", "", "no header"),
-        ("class,score", "species,score", "no column for the class"),
         ("score", "x1", "two columns named x1"),
         ("score", "quality", "no scores"),
     ],
@@ -76,10 +75,9 @@ def test_a_slip_in_a_class_name_is_the_same_class(table, assert_clean):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_named(table, encoding):
+def test_the_encodings_of_excel_are_read(table, assert_clean, encoding):
     table.write_bytes(table.read_text("utf-8").encode(encoding))
-    with pytest.raises(BoxwiseError, match="UTF-8"):
-        read_detections(table)
+    assert_clean(table)
 
 
 x1, y1, x2, y2 = map(pl.col, ("x1", "y1", "x2", "y2"))

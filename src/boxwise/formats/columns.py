@@ -45,6 +45,10 @@ def plain(name: str) -> str:
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.lower())
 
 
+def is_angle(name: str) -> bool:
+    return bool(re.fullmatch("(b?box)?(angle|rotation|rot|theta)(deg(rees)?|rad(ians)?)?", plain(name)))
+
+
 def find_roles(names: Sequence[str]) -> dict[str, str]:
     """Return the column that fills each role, for the roles that some column fills."""
     given = {plain(name): name for name in reversed(names)}

@@ -1,6 +1,5 @@
 """CSV and TSV tables, as programs and spreadsheets write them."""
 
-import codecs
 import csv
 import re
 from functools import partial
@@ -14,7 +13,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import BoxSet, Truth
 from boxwise.formats.columns import find_box, find_roles
 from boxwise.formats.frames import empty_images, from_frame, to_frame
-from boxwise.formats.reading import Hints, as_text, read_bytes
+from boxwise.formats.reading import Hints, utf8_bytes
 from boxwise.pairing.names import some
 
 _SEPARATORS = ",;\t| "
@@ -37,9 +36,7 @@ def find_header(text: str) -> tuple[int, str, list[str]] | None:
 
 
 def read(path: Path, hints: Hints) -> BoxSet:
-    content = read_bytes(path).removeprefix(codecs.BOM_UTF8)
-    if not content.isascii():
-        as_text(content, path)
+    content = utf8_bytes(path)
     if b"\n" not in content[:_HEAD_BYTES]:
         content = content.replace(b"\r", b"\n")
     head = content[:_HEAD_BYTES].decode(errors="ignore")

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from boxwise._support.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError, warn
 from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
-from boxwise.formats.columns import find_box, find_roles, plain
+from boxwise.formats.columns import find_box, find_roles, is_angle, plain
 from boxwise.formats.extras import as_derived, current_extras
 from boxwise.formats.reading import Hints, assemble, catalog_of_ids
 from boxwise.pairing.conventions import to_corners
@@ -107,10 +107,8 @@ def from_frame(
     """Return a frame's detections, or its truth where it has no scores. `place` words a row's position."""
     frame = frame if isinstance(frame, pl.DataFrame) else _from_pandas(frame)
     roles, box = find_roles(frame.columns), find_box(frame.columns)
-    # Without any column that could be the class, there is only one.
-    classless = "class" not in roles and box is not None and set(frame.columns) <= {*roles.values(), *box[1]}
-    if box is None or "image" not in roles or ("class" not in roles and not classless):
-        missing = "the box" if box is None else "the image" if "image" not in roles else "the class"
+    if box is None or "image" not in roles:
+        missing = "the box" if box is None else "the image"
         raise BoxwiseError(
             f"{source} has no column for {missing} among: {some(frame.columns, 12)}. "
             "Name the columns image, class, score, x1, y1, x2, y2; the truth has no score."
@@ -135,8 +133,8 @@ def from_frame(
     values, box_format = _box_values(cells, box_names, box_format)
     corners = to_corners(values, hints.box_format or box_format)
     one_class = Catalog((0,), stand_in=True), np.zeros(len(frame), np.int32)
-    classes, labels = one_class if classless else cells.catalog(roles["class"], roles.get("class_id"))
-    scores = cells.numbers(frame[roles["score"]]) if "score" in roles else None
+    classes, labels = cells.catalog(roles["class"], roles.get("class_id")) if "class" in roles else one_class
+    scores = _scores(cells, roles, hints)
     used = cells.used | {roles.get("score"), *box_names, *size_names}
     if hints.scored is False:
         images = Catalog(images.ids, images.names, mentioned=True)
@@ -144,13 +142,52 @@ def from_frame(
     if scores is None or hints.scored is False:
         used |= {roles.get("ignored"), roles.get("area")}
         if "ignored" in roles:
+            # Open Images writes -1 where it did not record the flag.
             flags = frame[roles["ignored"]].cast(pl.String).str.to_lowercase().replace(_TRUTHS)
-            fields["ignored"] = cells.numbers(flags, empty=0) != 0
+            fields["ignored"] = cells.numbers(flags, empty=0) > 0
         if "area" in roles:
             fields["areas"] = cells.numbers(frame[roles["area"]])
     extras = {column.name: _extra(column, corners) for column in frame.iter_columns() if column.name not in used}
+    _refuse_angles(extras, source, box_format)
+    if "class" not in roles:
+        _doubt_one_class(extras, image_index, source)
     fields |= {"images": images, "classes": classes, "sizes": sizes, "extras": extras, "source": source}
     return assemble(image_index, hints, scores, boxes=corners, labels=labels, **fields)
+
+
+def _scores(cells: _Cells, roles: dict[str, str], hints: Hints) -> np.ndarray | None:
+    """Truth may have a score column too: an empty one or, in Open Images, one that is always 1."""
+    if "score" not in roles:
+        return None
+    column = cells.frame[roles["score"]]
+    if len(column) and (column.is_null().all() or (column.dtype.is_float() and column.is_nan().all())):
+        return None
+    scores = cells.numbers(column)
+    labelled = {"labelname", "source"} <= set(map(plain, cells.frame.columns)) and not hints.scored
+    return None if labelled and len(scores) and np.all(scores == 1) else scores
+
+
+def _refuse_angles(extras: dict[str, Any], source: str, box_format: str) -> None:
+    """Stop at a column that turns the boxes. Its unit and its pivot differ from tool to tool."""
+    for name, column in extras.items():
+        if is_angle(name) and isinstance(column, pl.Series) and column.dtype.is_numeric() and (column != 0).any():
+            problem = f"{source} has the column {name}, but boxwise works on upright boxes"
+            if box_format == "xyxy":
+                warn(f"{problem}. The corners are taken as they stand.")
+            else:
+                raise BoxwiseError(
+                    f"{problem}. Give their upright extents, or rename the column if it does not turn them."
+                )
+
+
+def _doubt_one_class(extras: dict[str, Any], image_index: np.ndarray, source: str) -> None:
+    """Point out a column that could be the class: one of a few words, which differ within an image."""
+    same_image = image_index[1:] == image_index[:-1]
+    for name, column in extras.items():
+        is_text = isinstance(column, pl.Series) and column.dtype in (pl.String, pl.Categorical, pl.Enum)
+        few = is_text and name != "source" and 2 * column.n_unique() <= len(column)
+        if few and np.any(column[1:].ne_missing(column[:-1]).to_numpy() & same_image):
+            warn(f"{source} has no class column, so all is one class. If {name} holds the classes, call it class.")
 
 
 def _from_pandas(frame: Any) -> pl.DataFrame:

@@ -1,13 +1,18 @@
 """Parquet tables, in one file or a folder of parts."""
 
+import os
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 import numpy as np
 import polars as pl
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import BoxSet, Catalog, Detections
 from boxwise.data.origin import Origin
 from boxwise.formats.frames import from_frame, to_frame
@@ -18,6 +23,7 @@ from boxwise.pairing.names import positions_in
 
 SUFFIXES = (".parquet", ".pq")
 _KEY = "boxwise"
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Lists(msgspec.Struct):
@@ -29,9 +35,49 @@ class Lists(msgspec.Struct):
     origin: Origin | None = None
 
 
-def parts_of(path: Path) -> list[Path]:
+@dataclass(frozen=True)
+class Part:
+    """A file of a table. `partition` holds the columns that its folders' names give, such as class=dog."""
+
+    file: Path
+    partition: pl.DataFrame
+
+    def scan(self) -> pl.LazyFrame:
+        rows = pl.scan_parquet(self.file, glob=False, hive_partitioning=False)
+        stored = rows.collect_schema().names() if self.partition.width else []
+        return rows.with_columns(
+            pl.lit(given[0], given.dtype).alias(given.name) for given in self.partition if given.name not in stored
+        )
+
+
+def parts_of(path: Path) -> list[Part]:
     """Return the file itself, or a folder's parts in order."""
-    return [path / name for name in files_under(path, SUFFIXES)] if path.is_dir() else [path]
+    if not path.is_dir():
+        return [Part(path, pl.DataFrame())]
+    if (path / "_delta_log").is_dir():
+        raise BoxwiseError(f"{path} is a Delta table, whose old files hold deleted rows. Write it as plain Parquet.")
+    # As in Spark and Hive, a name that starts with _ marks unfinished work or notes.
+    names = [name for name in files_under(path, SUFFIXES) if not re.search(r"(^|/)_[^/=]*(/|$)", name)]
+    if not names:
+        raise BoxwiseError(f"{path} has no finished Parquet parts. Wait for the job that writes it, or run it again.")
+    # A link to another part is no further part.
+    names = sorted(
+        {
+            os.path.realpath(path / name): name
+            for name in sorted(names, key=lambda name: not (path / name).is_symlink())
+        }.values()
+    )
+    settings = [
+        {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)} for name in names
+    ]
+    partitions = pl.DataFrame(_partition_column(key, settings) for key in dict.fromkeys(chain.from_iterable(settings)))
+    return [Part(path / name, partitions[at : at + 1]) for at, name in enumerate(names)]
+
+
+def _partition_column(key: str, settings: list[dict[str, str]]) -> pl.Series:
+    texts = pl.Series(key, [None if given.get(key) == _NO_VALUE else given.get(key) for given in settings], pl.String)
+    numbered = texts.str.contains("^(0|-?[1-9][0-9]{0,17})$").all() and not key.lower().endswith("name")
+    return texts.cast(pl.Int64) if numbered else texts
 
 
 def footer(boxes: BoxSet, with_images: bool = True) -> dict[str, str]:
@@ -54,8 +100,10 @@ def read_lists(path: Path) -> Lists | None:
 
 def read(path: Path, hints: Hints) -> BoxSet:
     parts = parts_of(path)
-    frame = pl.concat([pl.read_parquet(part, glob=False) for part in parts], how="diagonal_relaxed")
-    return with_lists(from_frame(frame, hints, str(path)), [lists for part in parts if (lists := read_lists(part))])
+    frame = pl.concat([part.scan().collect() for part in parts], how="diagonal_relaxed")
+    return with_lists(
+        from_frame(frame, hints, str(path)), [lists for part in parts if (lists := read_lists(part.file))]
+    )
 
 
 def with_lists(boxes: BoxSet, lists: Sequence[Lists]) -> BoxSet:

@@ -13,6 +13,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath, refuse_overwrite
 from boxwise.data.detections import Detections, Truth
 from boxwise.formats import check_output, read_detections, read_pair, write_detections
+from boxwise.formats.images import files_under
 from boxwise.formats.reading import failures_worded
 from boxwise.formats.recognise import recognise
 from boxwise.metrics.evaluation import Scoring
@@ -45,11 +46,7 @@ def apply_file(
     """Write `model.apply(detections, **options)` to `output`. Output other than Parquet or CSV must fit in memory."""
     refuse_overwrite(output, source)
     kind = check_output(output)
-    if (
-        kind == "parquet"
-        and not isinstance(source, Mapping)
-        and Path(source).resolve() in Path(output).resolve().parents
-    ):
+    if kind == "parquet" and not isinstance(source, Mapping) and _is_among_parts(Path(output), Path(source)):
         raise BoxwiseError(
             f"{output} is inside {source}, where it would replace or join the parts. Write it elsewhere."
         )
@@ -61,6 +58,14 @@ def apply_file(
     kept = model.apply(found, **options)
     write_detections(kept, output)
     return Applied(len(found.images), len(found), len(kept))
+
+
+def _is_among_parts(output: Path, folder: Path) -> bool:
+    """The folder may reach its parts, and the output its place, through links."""
+    parts = [folder / name for name in files_under(folder, [".parquet", ".pq"])]
+    homes = {home.resolve() for home in {folder, *(part.parent for part in parts)}}
+    places = {*output.resolve().parents, output.absolute().parent.resolve()}
+    return not homes.isdisjoint(places) or output.resolve() in map(Path.resolve, parts)
 
 
 def evaluate_file(

@@ -16,6 +16,7 @@ from boxwise.formats import parquet, write_detections
 from boxwise.formats.delimited import spreadsheet_safe
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import to_frame
+from boxwise.formats.reading import as_system_errors
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, outline_of
 from boxwise.stream.running import runner_on
@@ -43,7 +44,7 @@ def apply_table(
         example, shared = model.apply(outline.listing, **options), (outline.decoding, model, options)
         results = runner.map("Applying", _apply, shared, batches, len(batches))
         if kind in ("parquet", "delimited"):
-            with staged(output) as draft:
+            with staged(output) as draft, as_system_errors():
                 written = (
                     _write_csv(results, example, draft)
                     if kind == "delimited"
@@ -59,7 +60,7 @@ def apply_table(
 def _scratch_beside(output: Path) -> AbstractContextManager[Path]:
     # The system's temporary folder is often small, or in memory. A data.yaml stands for its whole folder.
     return scratch_folder(
-        next(folder for folder in output.resolve().parents[output.suffix in (".yaml", ".yml") :] if folder.is_dir())
+        next(folder for folder in output.absolute().parents[output.suffix in (".yaml", ".yml") :] if folder.is_dir())
     )
 
 

@@ -4,7 +4,7 @@ import io
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -137,9 +137,19 @@ class Batches:
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """Yield a folder that is removed afterwards, by default in the system's temporary folder."""
-    with tempfile.TemporaryDirectory(prefix=".boxwise-", dir=parent, ignore_cleanup_errors=True) as name:
-        yield Path(name)
+    """Yield a folder that is removed afterwards, by default in the system's temporary folder.
+
+    Workers may run as another user, so anyone who knows the folder's random name can write there. The folder around
+    it cannot be listed, which keeps that name among those who were told it.
+    """
+    with tempfile.TemporaryDirectory(prefix=".boxwise-", dir=parent, ignore_cleanup_errors=True) as outer:
+        folder = Path(outer, uuid.uuid4().hex)
+        folder.mkdir()
+        # Some shared file systems have no modes.
+        with suppress(OSError):
+            folder.chmod(0o777)
+            folder.parent.chmod(0o711)
+        yield folder
 
 
 def _in_table(images: pl.DataFrame) -> InTable:
@@ -155,6 +165,8 @@ def _deal_out(shared: tuple[Table, pl.DataFrame, np.ndarray, Path], chunk: tuple
     path, offsets = scratch / uuid.uuid4().hex, [0]
     try:
         with path.open("wb") as file:
+            with suppress(OSError):
+                path.chmod(0o644)
             for first, stop in pairwise(np.searchsorted(rows[PLACE].to_numpy(), cuts).tolist()):
                 if stop > first:
                     # Gathered, since a slice would carry the text of all rows with it.

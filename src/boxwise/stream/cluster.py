@@ -1,5 +1,6 @@
 """Running the tasks of a stream on Dask. Workers read the input themselves, and send back only results."""
 
+import platform
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -44,7 +45,14 @@ def _same(value: Any) -> Any:
 
 
 def _run(task: Callable[[Any, Any], Any], item: Any, shared: Any) -> Any:
-    return task(shared, item)
+    try:
+        return task(shared, item)
+    except BoxwiseError as error:
+        if not isinstance(error.__cause__, PermissionError | FileNotFoundError):
+            raise
+        raise BoxwiseError(
+            f"On the worker at {platform.node()}: {error} Each worker's user must be able to use that same path."
+        ) from error
 
 
 @contextmanager

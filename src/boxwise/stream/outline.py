@@ -75,7 +75,7 @@ class _Survey:
             self.rows, self.extents = _rows_and_extents(table, runner)
             raw = from_frame(self.rows, options.hints, table.source, lambda at: f"row {self.rows[ORDINAL][at] + 1}")
             raw = replace(raw, classes=Catalog((0,), stand_in=True)) if table.classless else raw
-            raw = with_lists(raw, [lists for part in table.parts if (lists := read_lists(part))])
+            raw = with_lists(raw, [lists for part in table.parts if (lists := read_lists(part.file))])
         # Warnings count the boxes that they see.
         self.raw = replace(raw, source=f"{table.source} (sampled)")
 

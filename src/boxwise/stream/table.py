@@ -10,7 +10,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import offsets_of
 from boxwise.formats.columns import find_box, find_roles
 from boxwise.formats.frames import from_frame
-from boxwise.formats.parquet import parts_of
+from boxwise.formats.parquet import Part, parts_of
 from boxwise.formats.reading import failures_worded
 
 BATCH_ROWS = 500_000
@@ -26,7 +26,7 @@ class Table:
     """
 
     source: str
-    parts: list[Path]
+    parts: list[Part]
     offsets: np.ndarray
     header: pl.DataFrame
     roles: dict[str, str]
@@ -62,8 +62,8 @@ class Table:
         frames = [self.header]
         for at in range(np.searchsorted(self.offsets, first, "right") - 1, np.searchsorted(self.offsets, stop)):
             start, end = np.clip([first, stop], self.offsets[at], self.offsets[at + 1]) - self.offsets[at]
-            with failures_worded(self.parts[at]):
-                frames.append(_scan(self.parts[at]).slice(int(start), int(end - start)).collect())
+            with failures_worded(self.parts[at].file):
+                frames.append(self.parts[at].scan().slice(int(start), int(end - start)).collect())
         frame = pl.concat(frames, how="diagonal_relaxed")
         if len(frame) != stop - first:
             raise BoxwiseError(f"{self.source} changed while it was being read. Run again once it is complete.")
@@ -77,11 +77,12 @@ class Table:
 
 def open_table(source: Path, most_rows: int) -> Table | None:
     """Open a table of detections, unless it has no more than `most_rows` rows."""
-    parts, headers, lengths = parts_of(source.resolve()), [], []
+    # Links are kept: a worker may know the path that the user gave, and not the place that it leads to here.
+    parts, headers, lengths = parts_of(source.absolute()), [], []
     for part in parts:
-        with failures_worded(part):
-            headers.append(_scan(part).collect_schema().to_frame())
-            lengths.append(_scan(part).select(pl.len()).collect().item())
+        with failures_worded(part.file):
+            headers.append(part.scan().collect_schema().to_frame())
+            lengths.append(part.scan().select(pl.len()).collect().item())
     if sum(lengths) <= most_rows:
         return None
     with failures_worded(source):
@@ -92,7 +93,3 @@ def open_table(source: Path, most_rows: int) -> Table | None:
         raise BoxwiseError(f"{source} has no column of scores. Name it score, and give the truth second.")
     offsets, classless = offsets_of(np.array(lengths)), "class" not in roles
     return Table(str(source), parts, offsets, header, {"class": "class"} | roles, box[1], BATCH_ROWS, classless)
-
-
-def _scan(part: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(part, glob=False)
