@@ -9,6 +9,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.choosing import box_model
 from boxwise.adapters.raw import Size
 from boxwise.data.detections import Catalog, Detections, offsets_of
+from boxwise.data.sources import SOURCE, WINDOW
 from boxwise.formats.extras import current_extras
 
 _NAME = "class_name"
@@ -39,10 +40,16 @@ def apply(
         min_score=min_score,
         max_boxes=max_boxes,
         if_unlike=if_unlike,
+        **_merging(detections.data) if getattr(model, "sources", None) else {},
     )
     chosen = detections[kept.index]
     chosen.xyxy, chosen.confidence = kept.boxes, kept.scores
     return chosen
+
+
+def _merging(data: Mapping[str, Any]) -> dict[str, Any]:
+    windows = np.column_stack([data[name] for name in WINDOW]) if set(WINDOW) <= set(data) else None
+    return {"sources": data.get(SOURCE), "windows": windows}
 
 
 def from_supervision(detections: Mapping[Any, Any], *, sizes: Any = ()) -> Detections:

@@ -12,6 +12,7 @@ from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.opening import open_detector
 from boxwise.adapters.raw import RawBoxes, Size
 from boxwise.adapters.views.finder import views_for, with_views
+from boxwise.adapters.views.slicers import Slicer
 
 
 class Viewer:
@@ -20,11 +21,11 @@ class Viewer:
     It may be called from several threads.
 
     Args:
-        detector: an ONNX export, Ultralytics' weights, a Hugging Face folder or name, or an open `Detector`.
+        detector: an ONNX export, Ultralytics' weights, a Hugging Face folder or name, a `Detector` or a `Slicer`.
         model: a model or its path.
         views: some of the model's views, such as "flip" or "none", to save time.
         tile_size, overlap: in place of those that it was fitted with.
-        keeping: `min_score`, `max_boxes`, `operating_point` and `per_class`, as a model takes them.
+        keeping: `min_score`, `max_boxes`, `operating_point`, `per_class` and `if_unlike`, as a model takes them.
     """
 
     def __init__(
@@ -41,10 +42,9 @@ class Viewer:
         self.views = views_for(self.model, views, tile_size, overlap)
         if isinstance(detector, str | os.PathLike):
             detector = open_detector(detector, like=getattr(self.model, "origin", None))
-        self._finder, self._choose = (
-            with_views(detector, self.views, self.model),
-            Chooser(self.model, detector.classes, **keeping),
-        )
+        self._finder = detector if isinstance(detector, Slicer) else with_views(detector, self.views, self.model)
+        self._choose = Chooser(self.model, detector.classes, **keeping)
+        self._choose.guard.check(detector.origin)
 
     def __call__(self, image: AnyPath | Image | np.ndarray) -> RawBoxes:
         """Return the `boxes`, `scores`, `classes` and `sources` of a file, a Pillow image or a uint8 RGB array."""
