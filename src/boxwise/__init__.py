@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from boxwise._support.errors import BoxwiseWarning as BoxwiseWarning
     from boxwise._support.progress import show_progress as show_progress
     from boxwise._support.threads import set_threads as set_threads
+    from boxwise.adapters.drawing import draw as draw
     from boxwise.baselines.comparison import compare as compare
     from boxwise.baselines.tuner import tune as tune
     from boxwise.data.detections import Catalog as Catalog
@@ -47,6 +48,7 @@ _HOMES = {
     "box_vote": "ops.suppress",
     "compare": "baselines.comparison",
     "convert": "formats",
+    "draw": "adapters.drawing",
     "evaluate": "metrics",
     "fuse": "ops.fusion",
     "join_sources": "pairing.joining",

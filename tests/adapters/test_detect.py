@@ -87,6 +87,17 @@ def test_the_command_runs_in_a_new_process(folder):
     assert len(boxwise.read_detections("raw.csv")) == 3
 
 
+def test_pictures_are_saved_for_each_image_and_replace_nothing(folder, cli):
+    found, truth = made_up(images=40)
+    boxwise.Layout().fit(found, truth).save("model.boxwise")
+    export("d.onnx", yolov8, names=list(found.classes.names))
+    run = "detect", "d.onnx", "images/val", "-o", "kept.csv", "--pictures"
+    assert cli(*run, "raw").status == cli(*run, "both", "--model", "model.boxwise", "--min-score", 0).status == 0
+    for name in BOXES:
+        assert Image.open(f"both/{name}.jpg").width > 2 * Image.open(f"raw/{name}.jpg").width
+    assert "new or empty folder" in cli(*run, "images").err
+
+
 def test_the_file_says_which_detector_it_is_from(folder, cli):
     assert cli("detect", "d.onnx", "images/val", "-o", "raw.parquet").status == 0
     assert boxwise.read_detections("raw.parquet").origin == Origin("yolo", "raw", 64)

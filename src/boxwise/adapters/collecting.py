@@ -16,6 +16,7 @@ from boxwise._support.progress import progress
 from boxwise._support.threads import in_threads, thread_count
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.pictures import Pictures
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import EVERYWHERE, SOURCE, source_column, window_columns
@@ -40,7 +41,13 @@ def image_files(images: Images, split: str | None) -> tuple[Catalog, list[Path]]
     return Catalog(names=tuple(path.relative_to(shared).as_posix() for path in paths)), paths
 
 
-def collect(finder: BoxFinder, images: Images, split: str | None, choose: Chooser | None = None) -> Detections:
+def collect(
+    finder: BoxFinder,
+    images: Images,
+    split: str | None,
+    choose: Chooser | None = None,
+    pictures: Pictures | None = None,
+) -> Detections:
     """Run a detector on each image, as upright RGB, and pass its boxes through a model if there is one."""
     catalog, paths = image_files(images, split)
     turn = Semaphore(images_at_once(paths))
@@ -49,6 +56,9 @@ def collect(finder: BoxFinder, images: Images, split: str | None, choose: Choose
         with turn:
             found = finder.run([open_image(path) for path in paths[first : first + finder.batch]])
         advance(len(found))
+        if pictures:
+            for image, raw in enumerate(found, first):
+                pictures.note(image, raw)
         return [choose(raw, None, None) for raw in found] if choose else found
 
     with progress("Detecting", len(paths)) as advance:

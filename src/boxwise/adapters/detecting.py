@@ -2,9 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.onnx.scaling import settle_scaling
 from boxwise.adapters.onnx.whole import WholeGraph, is_whole_graph
 from boxwise.adapters.opening import open_detector
+from boxwise.adapters.pictures import Pictures
 from boxwise.adapters.raw import Size
 from boxwise.adapters.views.finder import views_for, with_views
 from boxwise.data.detections import Detections
@@ -42,6 +44,7 @@ def detect(
     views: str | Sequence[str] | None = None,
     tile_size: Size | int | None = None,
     overlap: float | None = None,
+    pictures: AnyPath | None = None,
     **keeping: Any,
 ) -> Detections:
     """Return a detector's raw boxes for a folder of images, a list of files, or a `data.yaml`'s split.
@@ -51,10 +54,12 @@ def detect(
     go to the model. A graph from `boxwise export --detector` gives its final boxes, and takes no model.
 
     `views` are further looks at each image, such as "flip,larger,tiles". A model repeats those that it was fitted on.
+    `pictures` is a new folder for a JPEG of each image with its boxes: with a model, before and after.
 
     Where an export does not say how its pixels are scaled, they are scaled as when the model was fitted. Without
     a model, the usual scaling is checked against `labels`, or against the labels of the data set that is given.
     """
+    drawn = None if pictures is None else Pictures(pictures)
     given = next((name for name, value in keeping.items() if value), None)
     if model is None and labels is None and is_whole_graph(Path(detector)):
         reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}
@@ -63,7 +68,10 @@ def detect(
         if given := given or next((name for name, value in reading.items() if value is not None), None):
             raise BoxwiseError(f"{detector} has its settings built in. Give {setting(given)} when you export it.")
         whole = WholeGraph(Path(detector), thread_count() - images_at_once(image_files(images, split)[1]) + 1)
-        return replace(collect(whole, images, split), source=f"the boxes of {detector}")
+        found = collect(whole, images, split, None, drawn)
+        if drawn:
+            drawn.save(image_files(images, split)[1], found, whole.names, None, {})
+        return replace(found, source=f"the boxes of {detector}")
     if model is None and given:
         raise BoxwiseError(
             f"{setting(given)} applies to a model's output, and raw boxes are never cut. Add {setting('model')}."
@@ -77,18 +85,21 @@ def detect(
     if model is None:
         check_pixels(finder, paths, labels or images, split)
     finder = with_views(finder, looks, model)
-    found = _chosen(finder, images, split, model, if_unlike, keeping) if model else collect(finder, images, split)
+    run = partial(collect, finder, images, split, pictures=drawn)
+    found = _chosen(run, finder, model, if_unlike, keeping) if model else run()
+    if drawn:
+        drawn.save(paths, found, finder.names, model, keeping)
     return replace(found, source=f"the boxes of {detector}")
 
 
 def _chosen(
-    finder: BoxFinder, images: Images, split: str | None, model: Any, if_unlike: str, keeping: dict[str, Any]
+    run: Callable[[Chooser], Detections], finder: BoxFinder, model: Any, if_unlike: str, keeping: dict[str, Any]
 ) -> Detections:
     choose = Chooser(model, finder.classes, if_unlike, live=False, **keeping)
     choose.guard.check(finder.origin)
-    found = collect(finder, images, split, choose)
+    found = run(choose)
     # The scores of the model and of NMS must not be mixed in one file.
-    return collect(finder, images, split, choose) if choose.guard.changed_over else found
+    return run(choose) if choose.guard.changed_over else found
 
 
 def check_pixels(finder: BoxFinder, paths: list[Path], labels: Any, split: str | None) -> None:

@@ -51,14 +51,16 @@ class BoxFinder(ABC):
 
     def __call__(self, image: AnyPath | Image | np.ndarray) -> RawBoxes:
         """Run on an image file, a Pillow image, or a (height, width, 3) uint8 RGB array."""
-        if isinstance(image, str | os.PathLike):
-            return self.run([open_image(image)])[0]
-        pixels = np.asarray(image.convert("RGB") if isinstance(image, Image) else image)
-        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
-            raise BoxwiseError(
-                f"The image is {pixels.dtype} of shape {pixels.shape}. Give height × width × 3 uint8 RGB."
-            )
-        return self.run([pixels])[0]
+        return self.run([as_rgb(image)])[0]
+
+
+def as_rgb(image: AnyPath | Image | np.ndarray) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return open_image(image)
+    pixels = np.asarray(image.convert("RGB") if isinstance(image, Image) else image)
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+        raise BoxwiseError(f"The image is {pixels.dtype} of shape {pixels.shape}. Give height × width × 3 uint8 RGB.")
+    return pixels
 
 
 def checked_size(size: Size | int | None, detector: object) -> Size | None:

@@ -11,7 +11,7 @@ from boxwise._support.spelling import setting
 from boxwise._support.text import printable, table
 from boxwise.baselines.tuner import Tuner, best_boxes
 from boxwise.data.detections import Detections, Truth
-from boxwise.grouping import find_groups
+from boxwise.grouping import Grouping, find_groups
 from boxwise.metrics.ranking import gain_intervals, mean_over_classes
 from boxwise.pairing import pair
 
@@ -95,7 +95,7 @@ def compare(
     seed: int = 0,
     *,
     against: str = "tuned NMS",
-    groups: str = "auto",
+    groups: Grouping = "auto",
     same_scenes: bool = False,
 ) -> Comparison:
     """Score the input as given, each hand-made method, and each model.
@@ -132,7 +132,7 @@ def compare(
         seen = model.share_fitted_on(truth)
         note = f"fitted on {seen:.0%} of these images or their scenes" if seen > 0.01 else ""
         remarks += [f"{name} was {note}, so its figures are too good to expect elsewhere."] * bool(note)
-        entries.append((name, judge.rank(model.apply(found, max_boxes=judge.limit)), note))
+        entries.append((name, judge.rank(model.apply(found, max_boxes=judge.limit, if_unlike="model")), note))
     rankings = {name: ranking for name, ranking, _ in entries}
     if not isinstance(against, str) or against not in rankings:
         raise BoxwiseError(f"{setting('against')} takes the name of a row. Choose from {', '.join(rankings)}.")

@@ -60,6 +60,10 @@ def command(
     views: ViewNames = None,
     tile_size: TileSize = None,
     overlap: Overlap = None,
+    pictures: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Draw the boxes on each image: with --model, before and after."),
+    ] = None,
 ) -> None:
     """Run a detector on images, and save its boxes from before NMS."""
     from boxwise import formats
@@ -79,6 +83,7 @@ def command(
         if_unlike=if_unlike,
         split=split,
         **detector_keywords(class_names, input_size, layout, pixels),
+        pictures=pictures,
         **view_keywords(views, tile_size, overlap),
     )
     formats.write_detections(found, output)

@@ -14,6 +14,7 @@ from boxwise._support.archive import Archive, write_archive
 from boxwise._support.errors import BoxwiseError, import_extra, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import remark
+from boxwise._support.text import counted, printable, table
 from boxwise.data.detections import Catalog, Detections
 from boxwise.grouping import Grouping, find_groups, with_copies
 from boxwise.grouping.fitted import FittedImages, RemembersImages
@@ -30,6 +31,7 @@ from boxwise.joint.sift import DESCRIPTOR_LENGTH
 from boxwise.joint.training import FOLDS, Classifiers, Examples, train_classifiers
 from boxwise.joint.windows import weight_count
 from boxwise.joint.words import Bag, WordReader
+from boxwise.pairing.names import some
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,14 @@ class JointDetector(RemembersImages):
         if name in ("catalog", "image_count", "_windows", "_scorers", "_baseline", "_fitted"):
             raise BoxwiseError("The model is not fitted. Call fit first, or open a saved one with boxwise.load.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        if "catalog" not in vars(self):
+            return "JointDetector, not fitted"
+        rows = ((name, f"{100 * each.ap50:.2f}", f"{100 * each.image_ap:.2f}") for name, each in self.held_out.items())
+        classes = f"{counted(len(self.catalog), 'class', 'classes')}: {printable(some(self.classes, 10))}"
+        figures = table(("ranked by", "AP50", "image AP"), rows)
+        return f"JointDetector of {classes}\n\nHeld-out figures, over {self.image_count:,} images:\n\n{figures}"
 
     @property
     def classes(self) -> list[str] | list[int]:

@@ -14,6 +14,7 @@ from boxwise._support.files import AnyPath
 from boxwise._support.progress import progress
 from boxwise._support.settings import number, one_of, whole_number
 from boxwise._support.spelling import setting
+from boxwise._support.text import counted, printable
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.arrays import Kept, as_array
@@ -37,6 +38,7 @@ from boxwise.layout.unlike import IF_UNLIKE, Evidence, Watch, falls_back, no_kno
 from boxwise.metrics.curves import OperatingPoint
 from boxwise.metrics.matching import match
 from boxwise.pairing.conventions import in_pixels
+from boxwise.pairing.names import some
 
 _SET_BY_FIT = {
     "catalog",
@@ -118,6 +120,13 @@ class LayoutModel(RemembersImages, ABC):
         if name in _SET_BY_FIT:
             raise BoxwiseError("The model is not fitted. Call fit first, or open a saved one with boxwise.load.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        if "summary" not in vars(self):
+            return f"{type(self).__name__}, not fitted"
+        classes = f"{counted(len(self.catalog), 'class', 'classes')}: {some(self.classes, 10)}"
+        sources = f"\nSources: {', '.join(self.sources.names)}" * bool(self.sources.names)
+        return printable(f"{type(self).__name__} of {classes}{sources}") + f"\n\n{self.summary}"
 
     @property
     def classes(self) -> list[str] | list[int]:

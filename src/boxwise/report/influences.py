@@ -177,7 +177,7 @@ def _probe(model: LayoutModel, run: Run, probes: np.ndarray, with_duplicates: bo
     duplicate = (places == OVERLAP) & (copies.labels == found.labels[actors])
     stays = (rows != actors) & ~(duplicate & with_duplicates)
     numbered = replace(copies, extras=copies.extras | {ROW: np.arange(len(copies))})
-    output = model.apply(numbered.take(stays), max_boxes=run.limit)
+    output = model.apply(numbered.take(stays), max_boxes=run.limit, if_unlike="model")
 
     without, beside = np.zeros(len(copies), np.float32), np.zeros(len(found), np.float32)
     without[output.extras[ROW]], beside[run.after.extras[ROW]] = output.scores, run.after.scores

@@ -60,7 +60,7 @@ def run_layout(model: LayoutModel, found: Detections, truth: Truth) -> Run:
     features = {name: column for name, column in found.extras.items() if name == "features"}
     found = replace(found, extras=features | source_extras(found) | {ROW: np.arange(len(found))})
     limit, rule = usual_limit(truth), model.summary.tuned_nms
-    after = model.apply(found, max_boxes=limit)
+    after = model.apply(found, max_boxes=limit, if_unlike="model")
     plain = model.sources.settled(found)
     plain = replace(plain, scores=model.squash(plain.scores))
     before = rule.apply(plain, limit)
@@ -73,7 +73,14 @@ def run_layout(model: LayoutModel, found: Detections, truth: Truth) -> Run:
 
     def call_model(image: int, rows: slice) -> None:
         given = {name: column[rows] for name, column in columns.items() if column is not None}
-        model(found.boxes[rows], found.scores[rows], classes[rows], found.sizes[image].tolist(), **given)
+        model(
+            found.boxes[rows],
+            found.scores[rows],
+            classes[rows],
+            found.sizes[image].tolist(),
+            if_unlike="model",
+            **given,
+        )
 
     def call_nms(image: int, rows: slice) -> None:
         nms(found.boxes[rows], found.scores[rows], found.labels[rows], rule.setting)

@@ -31,7 +31,7 @@ def source_shares(study: Study) -> list[SourceShare]:
 
     def share(at: int, name: str) -> SourceShare:
         alone = plain.apply(run.plain.take(sources_of(run.plain).index == at), run.limit)
-        others = model.apply(run.found.take(given != at), max_boxes=run.limit)
+        others = model.apply(run.found.take(given != at), max_boxes=run.limit, if_unlike="model")
         aps = (float(study.side("", kept).ap.mean()) for kept in (alone, others))
         kept = np.count_nonzero(study.sources_in(study.after)[shown] == name)
         return SourceShare(name, int(np.count_nonzero(given == at)), int(kept), *aps)
