@@ -1,0 +1,29 @@
+"""Build the API reference from the docstrings, with pdoc: python docs/api.py [FOLDER]
+
+It covers the names of `boxwise`, the types that they return, and every module that the manual imports from.
+"""
+
+import re
+import sys
+import warnings
+from pathlib import Path
+
+import pdoc
+
+DOCS = Path(__file__).parent
+RESULTS = (
+    "boxwise.baselines.comparison",
+    "boxwise.baselines.hand_made",
+    "boxwise.layout.base",
+    "boxwise.layout.explanation",
+    "boxwise.layout.summary",
+    "boxwise.metrics",
+    "boxwise.metrics.confusion",
+)
+
+manual = "\n".join(page.read_text(encoding="utf-8") for page in DOCS.rglob("*.md"))
+shown = sorted({"boxwise", *RESULTS, *re.findall(r"^from (boxwise[\w.]*) import", manual, re.MULTILINE)})
+# pdoc only warns of a module that it cannot import, and of an annotation that it cannot resolve.
+warnings.filterwarnings("error", module="pdoc")
+pdoc.render.configure(docformat="google", show_source=False)
+pdoc.pdoc(*shown, output_directory=Path(sys.argv[1] if sys.argv[1:] else "build/api"))
