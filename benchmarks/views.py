@@ -1,6 +1,7 @@
 """Tiles, flips and ensembles: each way to merge them, tuned on a set's fit part and scored on its test part.
 
 python -m benchmarks.views DATA_FOLDER [--set NAME]... [--only peers|boxwise]
+python -m benchmarks.speed DATA_FOLDER views
 """
 
 import argparse

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from boxwise._jit.compiling import kernel
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import either
-from boxwise.data.arrays import as_array
+from boxwise.data.arrays import INT64, as_array, plain
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.data.scales import Squash
@@ -90,8 +92,8 @@ class SourceMap:
                 f"{found.source} has {len(used):,} sources; the limit is {MAX_SOURCES}. Give all tiles one source, and "
                 f"each its window. If the column {SOURCE} means something else, rename it."
             )
-        plain = replace(found, extras={})
-        scales = tuple(Scale.fit(plain.take(index == at), truth) for at in used)
+        bare = replace(found, extras={})
+        scales = tuple(Scale.fit(bare.take(index == at), truth) for at in used)
         tiled = tuple(names[at] for at in used if on_tile[index == at].any())
         kept = tuple(names[at] for at in used)
         views = found.origin.views or Views(tile_size=None if windows is None else _one_size(windows[on_tile]))
@@ -123,13 +125,14 @@ class SourceMap:
         """Add what a user passed to a batch of one image. Integers are positions in `names`, unless they are names."""
         count, scores, index = len(batch.scores), batch.scores, None
         if self.names:
-            index = self._positions(*self._listed(sources, count), count, "The call")
+            index = self._index(sources, count)
             scores = self._scaled(scores, index, "The call")
-        elif not self.windows and len(set(self._listed(sources, count)[0])) > 1:
+        elif not self.windows and sources is not None and len(set(as_array(sources, "sources").ravel().tolist())) > 1:
             raise BoxwiseError("The model was fitted on one source, but the call has several. Fit one on them all.")
         if windows is not None:
+            given, windows = windows, np.empty((count, 4), np.float32)
             try:
-                windows = np.array(np.broadcast_to(as_array(windows, "windows"), (count, 4)), np.float32, order="C")
+                windows[:] = as_array(given, "windows") if count else 0
             except (TypeError, ValueError) as error:
                 raise BoxwiseError(f"Give windows the shape ({count}, 4): x1 y1 x2 y2 for each box.") from error
             windows = filled_windows(windows, "The call") if self.windows else None
@@ -140,32 +143,45 @@ class SourceMap:
         """Return one image's classes by name, where the sources number them differently."""
         if classes.ndim != 1 or not len(classes):
             return classes
-        index = self._positions(*self._listed(sources, len(classes)), len(classes), "The call")
+        index = self._index(sources, len(classes))
         catalog, labels = self._named(*Catalog.of(classes), index)
         return np.array(catalog.keys)[labels]
 
     def _named(self, classes: Catalog, labels: np.ndarray, index: np.ndarray) -> tuple[Catalog, np.ndarray]:
         keys = list(map(str, classes.keys))
         table = np.array([[self.numberings.get(name, {}).get(key, key) for key in keys] for name in self.names])
-        used = np.zeros(table.shape, bool)
+        used = table != np.array(keys)
         used[index, labels] = True
         names = np.unique(table[used])
         return Catalog(names=tuple(names.tolist())), np.searchsorted(names, table)[index, labels]
 
-    def _listed(self, sources: Any, count: int) -> tuple[Sequence[str], np.ndarray | None]:
+    def _index(self, sources: Any, count: int) -> np.ndarray:
+        """Return the positions of the sources that a user passed for one image."""
         if sources is None or not count:
-            return (), None
+            return self._positions((), None, count, "The call")
         keys = as_array(sources, "sources")
-        if keys.shape not in ((), (count,)):
-            raise BoxwiseError(f"There are {count} boxes, but sources has the shape {keys.shape}. Give one per box.")
-        keys = np.broadcast_to(keys, count)
-        if keys.dtype.kind in "iu" and self.names and not any(name.isdecimal() for name in self.names):
-            if not 0 <= keys.min() <= keys.max() < len(self.names):
+        if keys.shape != (count,):
+            if keys.ndim:
+                raise BoxwiseError(
+                    f"There are {count} boxes, but sources has the shape {keys.shape}. Give one per box."
+                )
+            keys = keys.repeat(count)
+        if keys.dtype.kind in "iu" and not self._named_by_numbers:
+            if not _all_below(plain(keys, INT64), len(self.names)):
                 raise BoxwiseError(f"A source's number must be a position among {', '.join(self.names)}, from 0.")
-            return self.names, keys
+            return keys.astype(np.int32)
         # Boxes come source by source, so that few names need looking up.
-        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-        return list(map(str, keys[starts].tolist())), np.arange(len(starts)).repeat(np.diff(starts, append=count))
+        is_new = np.ones(count, bool)
+        np.not_equal(keys[1:], keys[:-1], out=is_new[1:])
+        return self._positions(list(map(str, keys[is_new].tolist())), is_new.cumsum() - 1, count, "The call")
+
+    @cached_property
+    def _named_by_numbers(self) -> bool:
+        return any(name.isdecimal() for name in self.names)
+
+    @cached_property
+    def _rescaled(self) -> list[tuple[int, Scale]]:
+        return [(at, scale) for at, scale in enumerate(self.scales) if scale != Scale()]
 
     def _positions(self, names: Sequence[str], index: np.ndarray | None, count: int, source: str) -> np.ndarray:
         if index is None:
@@ -182,12 +198,10 @@ class SourceMap:
         return positions
 
     def _scaled(self, scores: np.ndarray, index: np.ndarray, source: str) -> np.ndarray:
-        scaled = scores.copy()
-        for at, scale in enumerate(self.scales):
-            if scale != Scale():
-                scaled[index == at] = scale(scores[index == at])
-        if not 0 <= scaled.min(initial=0) <= scaled.max(initial=0) <= 1:
-            row = np.argmax((scaled < 0) | (scaled > 1))
+        scaled = scores.copy() if self._rescaled else scores
+        for at, scale in self._rescaled:
+            scaled[index == at] = scale(scores[index == at])
+        if (row := _first_improbable(scaled)) >= 0:
             raise BoxwiseError(
                 f"{source} has the score {scores[row]:g} from {self.names[index[row]]}, whose fitted scores ran from 0 "
                 f"to {self.scales[index[row]].unit:g}. Check which source is which."
@@ -211,10 +225,34 @@ def _one_size(windows: np.ndarray) -> tuple[int, int] | None:
 
 
 def _refuse_boxes_outside(boxes: np.ndarray, windows: np.ndarray, source: str) -> None:
-    (x1, y1, x2, y2), (left, top, right, bottom) = boxes.T, windows.T
-    outside = ((left > 0) & (x2 < left)) | ((top > 0) & (y2 < top)) | (x1 > right) | (y1 > bottom)
-    if (count := np.count_nonzero(outside)) > 2 + _MOST_OUTSIDE_WINDOW * len(boxes):
+    if (count := _count_outside(boxes, windows)) > 2 + _MOST_OUTSIDE_WINDOW * len(boxes):
         raise BoxwiseError(
             f"{source} has {count:,} boxes that lie outside their windows. Give both as x1 y1 x2 y2 in the whole "
             "image's pixels: add each tile's corner to its boxes."
         )
+
+
+# These checks are kernels because NumPy's would cost as much as the merge itself.
+@kernel
+def _count_outside(boxes: np.ndarray, windows: np.ndarray) -> int:
+    count = 0
+    for row in range(len(boxes)):
+        before = (max(boxes[row, 2], 0) < windows[row, 0]) | (max(boxes[row, 3], 0) < windows[row, 1])
+        count += before | (boxes[row, 0] > windows[row, 2]) | (boxes[row, 1] > windows[row, 3])
+    return count
+
+
+@kernel
+def _all_below(numbers: np.ndarray, stop: int) -> bool:
+    below = True
+    for at in range(len(numbers)):
+        below &= (numbers[at] >= 0) & (numbers[at] < stop)
+    return below
+
+
+@kernel
+def _first_improbable(scores: np.ndarray) -> int:
+    for row in range(len(scores)):
+        if not 0 <= scores[row] <= 1:
+            return row
+    return -1

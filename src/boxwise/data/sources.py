@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxwise._jit.compiling import kernel
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import MAX_COORDINATE, Detections
 
@@ -85,15 +86,24 @@ def source_keywords(found: Detections) -> dict[str, Any]:
 
 
 def filled_windows(windows: np.ndarray, source: str) -> np.ndarray:
-    """Check float32 windows, and put `EVERYWHERE` in place of the rows that are all NaN."""
-    x1, y1, x2, y2 = windows.T
-    sound = (x1 >= -MAX_COORDINATE) & (x1 < x2) & (x2 <= EVERYWHERE[2])
-    sound &= (y1 >= -MAX_COORDINATE) & (y1 < y2) & (y2 <= EVERYWHERE[3])
-    if sound.all():
-        return windows
-    if (wrong := ~sound & ~(np.isnan(x1) & np.isnan(y1) & np.isnan(x2) & np.isnan(y2))).any():
+    """Check float32 windows, and put `EVERYWHERE` in place of the rows that are all NaN, in the same array."""
+    if (row := _fill(windows)) >= 0:
         raise BoxwiseError(
-            f"{source}: a box has the window {windows[wrong.argmax()].tolist()}. Give x1 y1 x2 y2 in the image's "
-            "pixels, or leave all four empty for the whole image."
+            f"{source}: a box has the window {windows[row].tolist()}. Give x1 y1 x2 y2 in the image's pixels, "
+            "or leave all four empty for the whole image."
         )
-    return np.where(sound[:, None], windows, EVERYWHERE)
+    return windows
+
+
+@kernel
+def _fill(windows: np.ndarray) -> int:
+    """Return the first row that is neither a window nor empty, or −1."""
+    for row in range(len(windows)):
+        x1, y1, x2, y2 = windows[row, 0], windows[row, 1], windows[row, 2], windows[row, 3]
+        if not (-MAX_COORDINATE <= x1 < x2 <= MAX_COORDINATE and -MAX_COORDINATE <= y1 < y2 <= MAX_COORDINATE):
+            for edge in range(4):
+                if not np.isnan(windows[row, edge]):
+                    return row
+            for edge in range(4):
+                windows[row, edge] = EVERYWHERE[edge]
+    return -1
