@@ -31,7 +31,7 @@ def test_a_model_that_moves_no_box_gains_nothing_from_refinement(margin_model, f
 
 
 def test_new_scores_for_the_boxes_of_nms_are_all_rescoring(model, fresh, monkeypatch):
-    def rescored(found, max_boxes):
+    def rescored(found, max_boxes, if_unlike):
         kept = model.summary.tuned_nms.apply(found, max_boxes)
         return replace(kept, scores=1 - kept.scores)
 
