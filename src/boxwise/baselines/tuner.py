@@ -88,8 +88,10 @@ class Tuner:
     and only data with several sources has "fusion".
     """
 
-    def __init__(self, found: Detections, truth: Truth, groups: Groups, seed: int = 0) -> None:
-        self.sources = SourceMap.fit(found, truth)
+    def __init__(
+        self, found: Detections, truth: Truth, groups: Groups, seed: int = 0, sources: SourceMap | None = None
+    ) -> None:
+        self.sources = SourceMap.fit(found, truth) if sources is None else sources
         found = self.sources.settled(found)
         self.squash = Squash.fit(found, truth)
         self.found = replace(found, scores=self.squash(found.scores), extras=source_extras(found))

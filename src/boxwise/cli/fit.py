@@ -46,6 +46,9 @@ def command(
     groups: GroupsOption = "auto",
     same_scenes: SameScenes = False,
     empty_images: EmptyImages = None,
+    keep_other_classes: Annotated[
+        bool, typer.Option("--keep-other-classes", help="Also return the classes that are not labelled, through NMS.")
+    ] = False,
     exclusive: Annotated[list[str] | None, _rule("A,B,...", "these classes exclude each other on one object.")] = None,
     nested: Annotated[list[str] | None, _rule("INNER,OUTER", "the first class may lie inside the second.")] = None,
     at_most: Annotated[list[str] | None, _rule("CLASS=N", "at most N of this class in an image.")] = None,
@@ -73,7 +76,8 @@ def command(
     _set_rules(blank, exclusive or [], nested or [], at_most or [])
 
     def fit(found: "Detections", labelled: "Truth") -> "LayoutModel":
-        return copy(blank).fit(found, labelled, groups=groups, same_scenes=same_scenes, empty_images=empty_images)
+        options = {"same_scenes": same_scenes, "keep_other_classes": keep_other_classes}
+        return copy(blank).fit(found, labelled, groups=groups, empty_images=empty_images, **options)
 
     if run := DetectorRun.wanted(detections, truth, reading, view_keywords(views, tile_size, overlap), budget):
         model = run.fitted(fit)

@@ -18,7 +18,7 @@ from boxwise._support.text import counted, printable
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.arrays import Kept, as_array
-from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, Truth
+from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, ReadWith, Truth
 from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
@@ -27,8 +27,11 @@ from boxwise.grouping.fitted import FittedImages, RemembersImages
 from boxwise.layout.batch import Batch, one_image
 from boxwise.layout.calibration import LIKELY, Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
-from boxwise.layout.explanation import Account, Outcome
+from boxwise.layout.explanation import Account, Explanation, Outcome
 from boxwise.layout.fit_input import fit_input
+from boxwise.layout.links.explaining import explain_linked
+from boxwise.layout.links.fitting import link_classes, linking_in_words
+from boxwise.layout.links.stage import Links, LinksHeader
 from boxwise.layout.operating import HeldOutCounts
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
@@ -50,10 +53,12 @@ _SET_BY_FIT = {
     "_class_map",
     "_counts",
     "_merges",
+    "_any_score",
+    "_detector_map",
+    "read_with",
     "_evidence",
     "_fitted",
 }
-_ANY_SCORE = np.full(1, -np.inf, np.float32)
 
 
 @dataclass(frozen=True)
@@ -66,13 +71,20 @@ class _Header:
     summary: Summary
     sources: SourceMap = field(default_factory=SourceMap)
     evidence: Evidence = field(default_factory=Evidence)
+    links: LinksHeader | None = None
+    keep_other_classes: bool = True
+    read_with: ReadWith = field(default_factory=ReadWith)
 
 
 class LayoutModel(RemembersImages, ABC):
     """A model that chooses an image's boxes together. Once fitted, it is safe to call from several threads.
 
     Attributes:
-        catalog: the classes of the fitted detections, with the truth's names if they had none, then the truth's others.
+        catalog: the classes that it answers in. With `links` they are the truth's. Without, or where it keeps other
+            classes, they are those of the fitted detections, and then the truth's others.
+        links: what turns the detector's classes into the truth's, where they differ.
+        keep_other_classes: whether classes that are not labelled go through NMS, and are not dropped.
+        read_with: the options that the fitted detections were read with, which serve as defaults for `boxwise apply`.
         max_boxes: how many boxes it keeps for each image when given no threshold or limit. Likely ones come on top.
         summary: what it was fitted on, its held-out figures, and what it chose.
         sources: the sources that it was fitted on, with their `names`; false for one.
@@ -82,6 +94,7 @@ class LayoutModel(RemembersImages, ABC):
 
     kind: ClassVar[str]
     sources = SourceMap()
+    links: Links | None = None
     table: PairTable
     pair_counts: np.ndarray
 
@@ -134,6 +147,11 @@ class LayoutModel(RemembersImages, ABC):
         return list(self.catalog.keys)  # type: ignore[return-value]
 
     @property
+    def detector_classes(self) -> Catalog:
+        """The classes that the model takes."""
+        return self.links.detector if self.links else self.catalog
+
+    @property
     def origin(self) -> Origin:
         """What is known of the detector that the model was fitted on."""
         return self._evidence.origin
@@ -146,33 +164,45 @@ class LayoutModel(RemembersImages, ABC):
         groups: Grouping = "auto",
         same_scenes: bool = False,
         empty_images: str | None = None,
+        keep_other_classes: bool = False,
     ) -> Self:
         """Learn from a detector's boxes on labelled images that the detector was not trained on.
+
+        Where the classes of the two differ, it learns which stand for which, and answers in the truth's.
 
         Args:
             groups: which images belong together, and are held out together: "auto", "off", a column, a regular
                 expression for the part of a name that a group shares, or a dict from each image to its group.
             same_scenes: the model is for these very scenes, so stretches of time are held out, and not whole scenes.
             empty_images: "unlabelled" or "background": what images without objects are, where that is in doubt.
+            keep_other_classes: also return the detector's other classes, through NMS, and keep its class ids.
         """
         found, truth = fit_input(found, truth, empty_images, self.seed)
         grouped = find_groups(found, truth, groups, same_scenes)
+        linked = link_classes(found, truth, grouped, self.seed, keep_other_classes)
+        raw, (found, truth) = found, (found, truth) if linked is None else (linked.proposals, linked.truth)
         _refuse_too_little(found, truth)
         catalog = Catalog(found.classes.ids, found.classes.names)
         rules = vars(self).get("rules", Rules())
         enforcer = Enforcer(rules, ClassMap(catalog))
-        tuner = Tuner(found, truth, grouped, self.seed)
-        self.catalog, self.max_boxes, self.squash = catalog, tuner.judge.limit, tuner.squash
-        self.sources = tuner.sources
-        found = self.sources.settled(found)
-        self._evidence, self._fitted = Evidence.of(found, self.squash), FittedImages.of(truth, grouped)
-        held_out, choice = self._learn(found, truth, tuner)
+        if linked is None:
+            tuner = baseline = Tuner(found, truth, grouped, self.seed)
+            self.links, self.sources, self.squash = None, tuner.sources, tuner.squash
+        else:
+            tuner, baseline = linked.tuners(grouped, self.seed)
+            self.links, self.sources, self.squash = linked.links, linked.sources, linked.links.squash
+        self.catalog, self.max_boxes = catalog, tuner.judge.limit
+        self.keep_other_classes, self.read_with = bool(keep_other_classes), raw.read_with
+        raw = self.sources.settled(raw)
+        self._evidence, self._fitted = Evidence.of(raw, self.squash), FittedImages.of(truth, grouped)
+        held_out, choice = self._learn(raw if linked is None else found, truth, tuner)
         if enforcer.drops_boxes:
             arrays = held_out.boxes, held_out.scores, held_out.labels, held_out.offsets
             held_out = held_out.take(enforcer.blame(np.arange(len(held_out)), *arrays) < 0)
         with progress("Measuring on held-out images", None):
             self._calibrate(held_out, truth)
-            self.summary = summarise(found, tuner, held_out, choice, self.seed)
+            summary = summarise(raw, baseline, held_out, choice, self.seed)
+            self.summary = replace(summary, linking=linking_in_words(self.links, found, truth))
         self._adopt(rules)
         return self
 
@@ -205,7 +235,9 @@ class LayoutModel(RemembersImages, ABC):
         self._enforcer, self.rules = Enforcer(rules, self._class_map), rules
         self._search_table = self.table.sheltering(self._enforcer.nested)
         self._score_range = () if self.squash.slope else (0.0, 1.0)
-        self._merges, self._class_count = bool(self.sources), len(self.catalog)
+        self._detector_map = self.links.class_map if self.links else self._class_map
+        self._merges, self._class_count = bool(self.sources), len(self.detector_classes)
+        self._any_score = self._for_own_classes(np.full(1, -np.inf, np.float32))
         self._watch = self.watch()
         self._floors_by_goal: dict[tuple[str, bool], np.ndarray] = {}
 
@@ -215,14 +247,15 @@ class LayoutModel(RemembersImages, ABC):
 
     def _floors(self, min_score: float | None, goal: str | None, per_class: bool) -> np.ndarray:
         """Return the lowest score to keep for each label; the last serves all labels past it."""
-        floors = _ANY_SCORE
+        floors = self._any_score
         if goal is not None:
             if not isinstance(goal, str):
                 raise BoxwiseError(
                     f'{setting("operating_point")} is {goal!r}. Give a goal in words, such as "best F1".'
                 )
             if (goal, per_class) not in self._floors_by_goal:
-                self._floors_by_goal[goal, per_class] = self._counts.floors(goal, self.classes if per_class else [])
+                floors = self._counts.floors(goal, self.classes if per_class else [])
+                self._floors_by_goal[goal, per_class] = self._for_own_classes(floors)
             floors = self._floors_by_goal[goal, per_class]
         elif per_class:
             raise BoxwiseError('Thresholds for each class need an operating point, such as "best F1". Give one.')
@@ -231,6 +264,12 @@ class LayoutModel(RemembersImages, ABC):
         if number("min_score", min_score) > 1:
             raise BoxwiseError(f"The lowest score to keep is {min_score}. Scores are probabilities: give 0 to 1.")
         return np.maximum(floors, np.float32(min_score))
+
+    def _for_own_classes(self, floors: np.ndarray) -> np.ndarray:
+        """Put the floor of the classes that the model lacks out of reach, unless they are to be kept."""
+        if self.keep_other_classes:
+            return floors
+        return np.append(floors.take(np.arange(len(self.catalog)), mode="clip"), np.float32(np.inf))
 
     def _limit(self, max_boxes: int | None, min_score: float | None, goal: str | None) -> int | None:
         """Return the most boxes to keep in an image. None is `self.max_boxes`, and any further likely ones."""
@@ -260,7 +299,7 @@ class LayoutModel(RemembersImages, ABC):
         if self.sources.numberings and classes is not None:
             classes = self.sources.class_names(as_array(classes, "classes"), sources)
         score_range = () if self.sources.names else self._score_range
-        batch, given = one_image(self._class_map, score_range, boxes, scores, classes, size, features)
+        batch, given = one_image(self._detector_map, score_range, boxes, scores, classes, size, features)
         return self.sources.one_image(batch, sources, windows), given
 
     def __call__(
@@ -299,11 +338,20 @@ class LayoutModel(RemembersImages, ABC):
         if self._merges or sources is not None or windows is not None:
             batch, given = self._one_of_sources(boxes, scores, classes, size, features, sources, windows)
         else:
-            batch, given = one_image(self._class_map, self._score_range, boxes, scores, classes, size, features)
+            batch, given = one_image(self._detector_map, self._score_range, boxes, scores, classes, size, features)
         if if_unlike != "model":
             self._check_call(batch, given, if_unlike)
-        rows, boxes, scores = self._keep(batch, floors, limit)
-        return Kept(boxes, scores, given.take(rows), rows)
+        if self.links is None:
+            rows, boxes, scores = self._keep(batch, floors, limit)
+            return Kept(boxes, scores, given.take(rows), rows)
+        rows, boxes, scores, labels = self._keep_labelled(batch, floors, limit)
+        return Kept(boxes, scores, self.links.classes_of(labels, given, rows), rows)
+
+    def _keep_labelled(self, batch: Batch, floors: np.ndarray, limit: int | None) -> tuple[np.ndarray, ...]:
+        """As `_keep` for a batch in the detector's classes, with the label of each box that is kept."""
+        proposals, origins = self.links.propose(batch) if self.links else (batch, None)
+        rows, boxes, scores = self._keep(proposals, floors, limit)
+        return rows if origins is None else origins.take(rows), boxes, scores, proposals.labels.take(rows)
 
     def _check_call(self, batch: Batch, classes: np.ndarray, if_unlike: str) -> None:
         if if_unlike != "stop":
@@ -317,7 +365,7 @@ class LayoutModel(RemembersImages, ABC):
             given = Catalog.of(classes)[0]
             # One image may hold nothing but a class that was too rare to be fitted.
             if evidence.all_classes_seen or (evidence.habits and len(given) > 2):
-                refuse_call(no_known_class(given, self.catalog))
+                refuse_call(no_known_class(given, self.detector_classes))
         watch.rest -= 1
         if watch.rest < 0 and (causes := watch.see(*batch[:3])):
             warn_of_calls(causes)
@@ -332,9 +380,9 @@ class LayoutModel(RemembersImages, ABC):
             return None
         found = self.sources.settled(in_pixels(found))
         causes = self._evidence.causes(found, self.squash)
-        if len(found) and self._class_map.of_catalog(found.classes).min() >= len(self.catalog):
+        if len(found) and self._detector_map.of_catalog(found.classes).min() >= self._class_count:
             remedy = f"unless {setting('class_names')} or {setting('class_map')} matches them"
-            causes = [f"{no_known_class(found.classes, self.catalog)}, {remedy}"]
+            causes = [f"{no_known_class(found.classes, self.detector_classes)}, {remedy}"]
         if falls_back(found.source, causes, if_unlike):
             return StandIn.of(self)
         warn_of_lesser_input(self.summary, found, probabilities=not self.squash.slope)
@@ -368,18 +416,22 @@ class LayoutModel(RemembersImages, ABC):
             )
         with progress("Applying the model", len(found.images)) as advance:
 
-            def keep(span: tuple[int, int]) -> Finished:
-                kept = self._keep(whole.span(*span), floors, limit)
+            def keep(span: tuple[int, int]) -> tuple[np.ndarray, ...]:
+                kept = self._keep_labelled(whole.span(*span), floors, limit)
                 advance(span[1] - span[0])
                 return kept
 
-            rows, boxes, scores = zip(*in_threads(keep, image_spans(found.offsets)), strict=True)
+            parts = in_threads(keep, image_spans(found.offsets))
+        rows, boxes, scores, labels = map(np.concatenate, zip(*parts, strict=True))
         found = replace(found, extras=extras)
-        return found.take(np.concatenate(rows), boxes=np.concatenate(boxes), scores=np.concatenate(scores))
+        if self.links:
+            return self.links.answer(found, rows, labels, boxes=boxes, scores=scores)
+        classes = self._class_map.named(found.classes) if self.read_with.class_names else found.classes
+        return found.take(rows, boxes=boxes, scores=scores, classes=classes)
 
     def labels_of(self, found: Detections) -> np.ndarray:
-        """Return each box's position in `catalog`. A class that the model lacks gets one past the end."""
-        labels = self._class_map.of_catalog(found.classes)
+        """Return each box's position in `detector_classes`. A class that the model lacks gets one past the end."""
+        labels = self._detector_map.of_catalog(found.classes)
         return labels[found.labels]
 
     def explain(
@@ -411,12 +463,19 @@ class LayoutModel(RemembersImages, ABC):
             self._limit(max_boxes, min_score, operating_point),
         )
         searched = MAX_BOXES_PER_IMAGE
-        rows, moved, gains = self._gains(batch, searched)
-        blame = self._enforcer.blame(rows, moved, gains, batch.labels, batch.offsets)
-        outcome = Outcome(
-            batch, rows, moved, blame, set(self._keep(batch, floors, limit)[0].tolist()), floors, self._knots
-        )
-        explanations = list(map(outcome.explain, wanted.tolist(), self._accounts(batch, searched, wanted.tolist())))
+        seen, origins = self.links.propose(batch) if self.links else (batch, None)
+        rows, moved, gains = self._gains(seen, searched)
+        blame = self._enforcer.blame(rows, moved, gains, seen.labels, seen.offsets)
+        kept = set(self._keep(seen, floors, limit)[0].tolist())
+        outcome = Outcome(seen, rows, moved, blame, kept, floors, self._knots, origins)
+
+        def explain(rows: list[int]) -> list[Explanation]:
+            return list(map(outcome.explain, rows, self._accounts(seen, searched, rows)))
+
+        if origins is None:
+            explanations = explain(wanted.tolist())
+        else:
+            explanations = explain_linked(batch, wanted.tolist(), origins, seen.labels, self.classes, explain)
         if batch.sources is not None:
             given, names = as_array(scores, "scores").tolist(), np.array(self.sources.names)[batch.sources].tolist()
             explanations = [replace(box, input_score=given[box.index], source=names[box.index]) for box in explanations]
@@ -433,7 +492,10 @@ class LayoutModel(RemembersImages, ABC):
         header = _Header(
             self.catalog, self.seed, self.max_boxes, self.squash, self.rules, self.summary, self.sources, self._evidence
         )
+        header = replace(header, keep_other_classes=self.keep_other_classes, read_with=self.read_with)
         settings, arrays = self._weights()
+        if self.links:
+            header, arrays = replace(header, links=self.links.header), arrays | self.links.arrays()
         arrays |= {"calibration": self._knots, "pair_counts": self.pair_counts}
         arrays |= self.table.arrays() | self._counts.arrays() | self._fitted.arrays()
         write_archive(path, Archive(self.kind, msgspec.to_builtins(header) | {"settings": settings}, arrays))
@@ -445,6 +507,9 @@ class LayoutModel(RemembersImages, ABC):
         model = cls(seed=header.seed)
         model.catalog, model.squash, model.summary = header.classes, header.squash, header.summary
         model.max_boxes, model.sources = header.max_boxes, header.sources
+        model.keep_other_classes, model.read_with = header.keep_other_classes, header.read_with
+        if header.links:
+            model.links = Links.from_archive(archive, header.links, header.classes, header.keep_other_classes)
         model.table = PairTable.from_archive(archive, count)
         model.pair_counts = archive.array("pair_counts", np.int64, len(model.table.others), 7)
         model._knots = archive.array("calibration", np.float64, 2, None)

@@ -1,5 +1,7 @@
 """From the classes that a user passes to a model's labels."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel
@@ -35,14 +37,28 @@ def labels_of_ids(ids: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, bool]
     return labels, all_known
 
 
-class ClassMap:
-    """A label is a position in the model's catalog. Classes that it lacks get labels of their own past its end."""
+def _ids_of(catalog: Catalog) -> Sequence[int]:
+    return range(len(catalog)) if catalog.ids is None else catalog.ids
 
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
-        self._ids = catalog.ids if catalog.ids is not None else range(len(catalog))
-        order = np.argsort(np.array(self._ids, np.int64))
-        self.known_ids = np.array([np.array(self._ids, np.int64)[order], order])
+
+def _places(given: Catalog, known: Catalog) -> np.ndarray:
+    if given.names is not None and known.names is not None:
+        return match_class_names(given.names, known.names)
+    if given.ids is not None:
+        return positions_in(given.ids, _ids_of(known))
+    return positions_in(given.keys, [str(key) for key in _ids_of(known)])
+
+
+class ClassMap:
+    """A label is a position in the model's catalog. Classes that it lacks get labels of their own past its end.
+
+    `aliases` has for each class of the catalog what the user's options made of it; several may share one.
+    """
+
+    def __init__(self, catalog: Catalog, aliases: Catalog | None = None) -> None:
+        self.catalog, self._aliases = catalog, aliases
+        ids = np.array(_ids_of(catalog), np.int64)
+        self.known_ids = np.array([np.sort(ids), np.argsort(ids)])
         self._by_name = {name: label for label, name in enumerate(catalog.names or ())}
 
     def of_array(self, classes: np.ndarray) -> np.ndarray:
@@ -64,13 +80,22 @@ class ClassMap:
 
     def of_catalog(self, given: Catalog) -> np.ndarray:
         """Return the int32 label of each class: by name where both sides have names, else by id."""
-        if given.names is not None and self.catalog.names is not None:
-            labels = match_class_names(given.names, self.catalog.names)
-        elif given.ids is not None:
-            labels = positions_in(given.ids, self._ids)
-        else:
-            labels = positions_in(given.keys, [str(key) for key in self._ids])
+        labels = _places(given, self.catalog)
+        if self._aliases is not None:
+            aliased = _places(given, self._aliases)
+            # Classes that have been through the options again go by their aliases first.
+            first, second = (aliased, labels) if given.renaming else (labels, aliased)
+            # An id means another class before an offset than after it, so only names are tried both ways.
+            labels = first if given.names is None else np.where(first < 0, second, first)
         return np.where(labels < 0, len(self.catalog) + np.arange(len(labels)), labels).astype(np.int32)
+
+    def named(self, given: Catalog) -> Catalog:
+        """Give classes that have only ids the names that the model knows them by."""
+        if given.names is not None or self.catalog.names is None:
+            return given
+        names, labels = self.catalog.names, self.of_catalog(given).tolist()
+        keys = zip(labels, given.keys, strict=True)
+        return Catalog(given.ids, tuple(names[label] if label < len(names) else str(key) for label, key in keys))
 
     def label(self, key: str | int) -> int:
         """Return the label of one class that the model must have."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from boxwise.layout.calibration import calibrated
 from boxwise.layout.relations import RELATIONS
 from boxwise.ops.geometry import box_at, iou
 
-Fate = Literal["kept", "suppressed", "excluded", "over quota", "below threshold", "past limit"]
+Fate = Literal["kept", "suppressed", "excluded", "over quota", "below threshold", "past limit", "unlinked"]
 _PARTS_SHOWN = 8
 
 
@@ -51,7 +51,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Explanation:
-    """One input box's fate. The amounts of `parts` add up to `score`, which is 0 for a box that was not scored."""
+    """One input box's fate. The amounts of `parts` add up to `score`, which is 0 for a box that was not scored.
+
+    `answer` is the class that a model with links makes of the box: the best one, if there are several.
+    """
 
     index: int
     fate: Fate
@@ -62,6 +65,7 @@ class Explanation:
     box: tuple[float, ...]
     parts: tuple[Part, ...]
     source: str | None = None
+    answer: str | int | None = None
 
     def __repr__(self) -> str:
         return self.text()
@@ -87,7 +91,8 @@ class Explanation:
             steps.insert(sum(bool(np.isfinite(part.gain)) for part in shown), ("all smaller steps", sum(small)))
         scores = first.amount + np.cumsum([amount for _, amount in steps])
         rows = [(f"  {name}", f"{by:+z.3f}", f"{to:z.3f}") for (name, by), to in zip(steps, scores, strict=True)]
-        head = f"Box {box(self.index)}: {self.reason}. Edges {edges(self.input_box)}"
+        head = f"Box {box(self.index)}" + ("" if self.answer is None else f" as {self.answer}")
+        head += f": {self.reason}. Edges {edges(self.input_box)}"
         head += f", moved to {edges(self.box)}." if self.box != self.input_box else "."
         start = f"  {first.name}", "", f"{first.amount:.3f}"
         return f"{printable(head)}\n" + table(("  step", "change", "score"), [start, *rows])
@@ -115,7 +120,10 @@ def relation_words(bits: int) -> str:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a model did with one image: its candidates, whom the rules blame for each, and the rows that it kept."""
+    """What a model did with one image: its candidates, whom the rules blame for each, and the rows that it kept.
+
+    Where the batch holds the proposals of links, `origins` has the input row of each.
+    """
 
     batch: Batch
     rows: np.ndarray
@@ -124,6 +132,10 @@ class Outcome:
     kept: set[int]
     floors: np.ndarray
     knots: np.ndarray
+    origins: np.ndarray | None = None
+
+    def _input_row(self, row: int | None) -> Any:
+        return row if row is None or self.origins is None else int(self.origins[row])
 
     @cached_property
     def _places(self) -> dict[int, int]:
@@ -136,13 +148,15 @@ class Outcome:
             return "kept", "kept", None
         if account.unused:
             return "suppressed", "dropped: the model does better without its source", None
-        if (suppressor := account.suppressor) is not None:
+        if (suppressor := self._input_row(account.suppressor)) is not None:
             return "suppressed", f"dropped as a duplicate of box {suppressor}", suppressor
         if place is not None and self.blame[place] == place:
             return "over quota", "dropped by a rule: its class has enough better boxes", None
         if place is not None and self.blame[place] >= 0:
-            excluder = int(self.rows[self.blame[place]])
+            excluder = self._input_row(int(self.rows[self.blame[place]]))
             return "excluded", f"dropped by a rule: box {excluder} excludes its class", excluder
+        if self.floors[min(self.batch.labels[row], len(self.floors) - 1)] == np.inf:
+            return "unlinked", "dropped: its class is none of the model's", None
         if place is not None and score < self.floors[min(self.batch.labels[row], len(self.floors) - 1)]:
             return "below threshold", "dropped: its score is below the threshold", None
         return "past limit", "dropped: the image has enough better boxes", None
@@ -152,7 +166,8 @@ class Outcome:
         amounts, score = np.diff(running.astype(np.float64), prepend=0).tolist(), float(running[-1])
         given_score = float(self.batch.scores[row])
         parts = [
-            Part(term.name, amount, term.gain, term.box) for term, amount in zip(account.terms, amounts, strict=True)
+            Part(term.name, amount, term.gain, self._input_row(term.box))
+            for term, amount in zip(account.terms, amounts, strict=True)
         ]
         fate, reason, culprit = self._fate(row, account, score)
         place, given = self._places.get(row), self.batch.boxes[row]
@@ -164,4 +179,4 @@ class Outcome:
         if place is None or fate in ("suppressed", "over quota", "excluded"):
             parts, score = [*parts, Part(reason, -score, -np.inf, culprit)], 0.0
         before, after = tuple(given.tolist()), tuple((given if place is None else self.boxes[place]).tolist())
-        return Explanation(row, fate, reason, given_score, score, before, after, tuple(parts))
+        return Explanation(self._input_row(row), fate, reason, given_score, score, before, after, tuple(parts))

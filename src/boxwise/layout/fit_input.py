@@ -22,14 +22,14 @@ _SHARE_OF_LABELLED = 0.1
 
 
 def fit_input(found: Detections, truth: Truth, empty_images: str | None, seed: int) -> tuple[Detections, Truth]:
-    found, truth = pair(found, truth)
+    found, truth = pair(found, truth, linking=True)
     images = labelled_positions(found, truth, empty_images)
     if found.counts[images].sum() > MAX_FIT_BOXES:
         order = np.random.default_rng(seed).permutation(images)
         images = np.sort(order[: max(2, int(np.searchsorted(found.counts[order].cumsum(), MAX_FIT_BOXES)))])
         remark(f"Fitting on a sample of {len(images):,} of the {len(order):,} images, {MAX_FIT_BOXES:,} boxes at most.")
     if len(images) < len(truth.images):
-        found, truth = pair(found.take_images(images), truth.take_images(images))
+        found, truth = pair(found.take_images(images), truth.take_images(images), linking=True)
     return found, truth
 
 

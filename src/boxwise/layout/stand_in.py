@@ -8,6 +8,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Detections
+from boxwise.layout.links.stage import Links
 from boxwise.ops.suppress import nms_images, one_iou
 
 
@@ -17,10 +18,11 @@ class StandIn:
 
     iou: float
     max_boxes: int
+    links: Links | None = None
 
     @classmethod
     def of(cls, model: Any) -> "StandIn":
-        return cls(model.summary.tuned_nms.setting, model.max_boxes)
+        return cls(model.summary.tuned_nms.setting, model.max_boxes, model.links)
 
     def rows(
         self,
@@ -43,4 +45,5 @@ class StandIn:
         return rows if min_score is None else rows[scores[rows] >= min_score]
 
     def apply(self, found: Detections, **options: Any) -> Detections:
+        found = self.links.mapped(found) if self.links else found
         return found.take(self.rows(found.boxes, found.scores, found.labels, found.offsets, **options))

@@ -23,7 +23,7 @@ class Figures:
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """All figures are cross-validated, from 0 to 1, over the classes that the detector has."""
+    """All figures are cross-validated, from 0 to 1, over the classes that the detector has or, with links, over all."""
 
     images: int
     objects: int
@@ -46,6 +46,8 @@ class Summary:
     same_scenes: bool = False
     # That of the image with the median longer side, if any size is known.
     usual_size: tuple[float, float] | None = None
+    # The links and the labelled classes that nothing finds, in words.
+    linking: str = ""
 
     def __repr__(self) -> str:
         rows = (
@@ -56,6 +58,7 @@ class Summary:
         cells = ((name, method, f"{100 * both.ap:.2f}", f"{100 * both.ap50:.2f}") for name, method, both in rows)
         ap, low, high, ap50, low50, high50 = (f"{100 * figure:+.2f}" for figure in astuple(self.gain))
         lines = (
+            self.linking and f"{self.linking}\n",
             f"Held-out figures, from {self.folds}-fold cross-validation over {self.images:,} images "
             f"with {self.objects:,} objects:\n",
             table(("method", "setting", "AP", "AP50"), cells, text_columns=2),

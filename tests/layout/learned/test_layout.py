@@ -108,7 +108,7 @@ def test_it_falls_back_to_nms_where_nothing_can_be_gained(tmp_path):
 @pytest.mark.parametrize("fallback", [None, HandMade("soft", 0.3, 0.7), HandMade("agnostic", 0.3)])
 def test_classes_without_truth_or_never_seen_go_through_tuned_nms(fallback):
     found, truth = made_up(200)
-    model = Layout().fit(found, truth.take(truth.labels != 2))
+    model = Layout().fit(found, truth.take(truth.labels != 2), keep_other_classes=True)
     assert not isinstance(model.chosen, HandMade)
     model.chosen = fallback or model.chosen
     model.set_rules()

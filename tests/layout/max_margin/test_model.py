@@ -80,11 +80,11 @@ def test_a_window_takes_one_label(model, score):
 
 def test_classes_without_truth_or_never_seen_go_through_the_tuned_nms(data):
     found, truth = data
-    model = MaxMarginLayout(C=0.03).fit(found, truth.take(truth.labels < 2))
+    model = MaxMarginLayout(C=0.03).fit(found, truth.take(truth.labels < 2), keep_other_classes=True)
     boxes, scores, labels = image_of(found, int(found.counts.argmax()))
     expected = boxwise.nms(boxes, scores, iou=model.summary.tuned_nms.setting).tolist()
     for label in (2, 7):
-        assert model(boxes, scores, np.full_like(labels, label)).index.tolist() == expected
+        assert model(boxes, scores, np.full_like(labels, label), if_unlike="model").index.tolist() == expected
 
 
 def test_truth_that_the_detector_never_finds_or_has_no_class_for_is_harmless(data, tmp_path):

@@ -1,0 +1,124 @@
+"""Learning how far to trust each link: a logistic regression for each labelled class, which starts from its leads."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boxwise.data.detections import Detections, Truth
+from boxwise.data.sources import sources_of
+from boxwise.layout.links import table as named
+from boxwise.layout.links.mapping import HIT_IOU, Finds
+from boxwise.layout.links.table import INFORMS, LEADS, PROPOSES, LinkTable, first_twins, measure_boxes
+from boxwise.metrics.matching import best_overlap
+
+# Beside those that lead, a class proposes if it hits so many objects.
+_OBJECTS_TO_PROPOSE = 3
+_MOST_INFORMANTS = 100
+# The boxes of one object are many and alike, so weights need a far stronger prior than their count suggests.
+_RIDGE = 100.0
+_RIDGES_OF_TERMS = (0.01, 1.0, 1.0, 1.0, 1.0)
+# Duplicates count as hits here, which flattens the odds. Votes on edges are better with a detector's contrast.
+_CONTRAST = 1.5
+# Less likely proposals cost time, and gained nothing.
+_LEAST_CHANCE = 0.003
+_LEAST_WEIGHT = 0.01
+# Only large boxes are lowered. A weight on size as such skewed the votes of an object's boxes towards one size.
+_USUAL_SIZES, _OBJECTS_TO_SIZE = 0.9, 50
+_SAMPLES = 20_000
+
+
+class TrustFit:
+    """Fits a table to any subset of the images. `found` and `truth` are as `MapSearch` takes them."""
+
+    def __init__(self, found: Detections, truth: Truth, seed: int) -> None:
+        from scipy.sparse import csr_array
+
+        self._truth, sources = truth, sources_of(found).index
+        firsts = first_twins(found.boxes, np.empty(0, np.int32) if sources is None else sources, found.offsets)
+        heads = firsts == np.arange(len(found))
+        measured = measure_boxes(found.boxes, found.scores, found.offsets, found.sizes)[:, : len(found)]
+        cells, shape = ((np.cumsum(heads) - 1)[firsts], found.labels), (heads.sum(), len(found.classes))
+        self._odds, self._strengths = (csr_array((measured[row], cells), shape) for row in (named.ODDS, named.STRENGTH))
+        self._aspects, self._areas = measured[named.LOG_ASPECT, heads], measured[named.LOG_AREA, heads]
+        self._boxes = replace(found, extras={}).take(heads, classes=truth.classes, labels=np.zeros(heads.sum()))
+        self._images, self._draws = self._boxes.image_index, np.random.default_rng(seed).random(len(self._boxes))
+        no_scores = np.zeros(len(truth), np.float32)
+        self._object_areas = measure_boxes(truth.boxes, no_scores, truth.offsets, truth.sizes)[named.LOG_AREA]
+        self._hits: dict[int, np.ndarray] = {}
+
+    def table(self, images: np.ndarray, finds: Finds, leads: LinkTable, labels: np.ndarray) -> LinkTable:
+        """Fit a mask of the labels to a mask of the images. The other labels keep their links in `leads`."""
+        terms, count = leads.terms.copy(), len(leads.starts) - 1
+        parts: list[tuple[Any, ...]] = [leads.links(~labels[leads.targets])]
+        for label in np.unique(leads.targets[labels[leads.targets]]).tolist():
+            roles = np.full(count, INFORMS)
+            roles[finds.detected[(finds.labelled == label) & (finds.objects >= _OBJECTS_TO_PROPOSE)]] = PROPOSES
+            roles[leads.detected[leads.targets == label]] = LEADS
+            terms[label], weights = self._fit(images, label, roles)
+            used = np.flatnonzero((roles != INFORMS) | (np.abs(weights) >= _LEAST_WEIGHT))
+            parts.append((used, label, roles[used], weights[used]))
+        return LinkTable.of(count, terms, *parts)
+
+    def _hits_of(self, label: int) -> np.ndarray:
+        """Say which boxes lie on an object of a class, ignored or not."""
+        if label not in self._hits:
+            objects = self._truth.take(self._truth.labels == label, ignored=np.empty(0))
+            self._hits[label] = best_overlap(self._boxes, objects, any_class=True)[1] >= HIT_IOU
+        return self._hits[label]
+
+    def _largest(self, images: np.ndarray, label: int) -> float:
+        truth = self._truth
+        own = np.flatnonzero((truth.labels == label) & (images & truth.sizes.all(axis=1))[truth.image_index])
+        return float(np.quantile(self._object_areas[own], _USUAL_SIZES)) if len(own) >= _OBJECTS_TO_SIZE else 0.0
+
+    def _fit(self, images: np.ndarray, label: int, roles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a labelled class's terms, and each detected class's weight."""
+        from scipy.sparse import csr_array, hstack
+
+        proposed, hits = self._odds @ (roles != INFORMS).astype("f4"), self._hits_of(label)
+        rows = np.flatnonzero((proposed > 0) & images[self._images])
+        # Weak misses and the many hits are thinned out, and the rest of them count for more.
+        worth = np.where(hits[rows], 0.3, np.clip(5 * proposed[rows], 0.04, 1))
+        chances = np.minimum(worth * (_SAMPLES / max(worth.sum(), 1)), 1)
+        drawn = self._draws[rows] < chances
+        rows, largest = rows[drawn], self._largest(images, label)
+        strengths, aspects = self._strengths[rows], self._aspects[rows]
+        counts = np.bincount(strengths.indices, minlength=len(roles))
+        informants = np.argsort(-counts, kind="stable")[: min(_MOST_INFORMANTS, np.count_nonzero(counts))]
+        led = np.log(named.FAINT + self._odds[rows] @ (roles == LEADS).astype("f4"))
+        own = np.column_stack(
+            [np.ones(len(rows)), led, aspects, aspects**2, named.oversize(self._areas[rows], largest)]
+        )
+        design = hstack([csr_array(own), strengths[:, informants]], format="csr")
+        prior, ridges = np.zeros(design.shape[1]), np.append(_RIDGES_OF_TERMS, np.full(len(informants), _RIDGE))
+        prior[named.SLOPE] = 1 / _CONTRAST
+        fitted = _CONTRAST * _logistic(design, hits[rows], 1 / chances[drawn], prior, ridges)
+        weights = np.zeros(len(roles))
+        weights[informants] = fitted[own.shape[1] :]
+        return np.append(fitted[: own.shape[1]], [largest, _LEAST_CHANCE**_CONTRAST]), weights
+
+
+def _logistic(design: Any, hits: np.ndarray, emphasis: np.ndarray, prior: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    """Return the weights of a ridge logistic regression on a sparse design, by Newton's method."""
+    from scipy.sparse import csr_array
+    from scipy.special import expit
+
+    def loss(weights: np.ndarray) -> float:
+        log_odds = design @ weights
+        return np.sum(emphasis * (np.logaddexp(0, log_odds) - hits * log_odds)) + ridges @ (weights - prior) ** 2 / 2
+
+    turned, weights, value = design.T.tocsr(), prior, loss(prior)
+    for _ in range(20):
+        chances = expit(design @ weights)
+        gradient = turned @ (emphasis * (chances - hits)) + ridges * (weights - prior)
+        bends = (emphasis * chances * (1 - chances))[turned.indices]
+        curvature = csr_array((turned.data * bends, turned.indices, turned.indptr), turned.shape) @ design
+        step = np.linalg.solve(curvature.toarray() + np.diag(ridges), gradient)
+        # What is left to gain is less than one box's worth.
+        if gradient @ step < 0.5:
+            break
+        while (lowered := loss(weights - step)) > value:
+            step /= 2
+        weights, value = weights - step, lowered
+    return weights
