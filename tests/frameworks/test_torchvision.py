@@ -67,6 +67,18 @@ def test_the_model_is_given_the_raw_boxes_whatever_is_asked(pictures, plain_nms,
     assert np.allclose(boxes, found.boxes, atol=1e-3) and np.array_equal(classes, found.labels)
 
 
+def test_a_crowd_comes_back_whole_unless_a_limit_is_set(pictures, plain_nms):
+    detector = untrained("RetinaNet")
+    detector.detections_per_img = 300
+    scorer = detector.head.classification_head.cls_logits
+    scorer.weight.data.fill_(0), scorer.bias.data.fill_(-9), scorer.bias.data[1::3].fill_(1)
+    attach(detector, plain_nms())
+    # Nine anchors in each cell of five grids. The first has more than `topk_candidates`.
+    assert len(run(detector, "square.png")[0]["boxes"]) == 9 * (12**2 + 6**2 + 3**2 + 2**2 + 1)
+    detector.detections_per_img = 300
+    assert len(run(detector, "square.png")[0]["boxes"]) == 300
+
+
 def test_other_modules_are_refused(plain_nms):
     with pytest.raises(boxwise.BoxwiseError, match="not one of torchvision's detectors"):
         attach(torch.nn.Linear(1, 1), plain_nms())

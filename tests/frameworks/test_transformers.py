@@ -1,4 +1,5 @@
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,6 +80,18 @@ def test_an_export_gives_the_raw_boxes_of_its_weights(pictures, detr, with_confi
         alike = (theirs.labels == label) & (np.abs(theirs.scores - score) < 0.03)
         assert np.abs(theirs.boxes[alike] - box).max(axis=1).min() < 1
     assert len(ours) == pytest.approx(len(theirs), rel=0.05) and len(ours) > 10
+
+
+def test_a_folder_or_a_name_is_opened_by_the_commands(pictures, detr, cli):
+    for part in detr:
+        part.save_pretrained("my-detr")
+    expected = raw_boxes(*detr, "photo.jpg")
+    for source in (["my-detr"], ["facebook/detr-resnet-50", "--input-size", "96"]):
+        assert cli("detect", *source, "photo.jpg", "-o", "raw.parquet").status == 0
+        found = boxwise.read_detections("raw.parquet")
+        assert found.boxes == pytest.approx(expected.boxes, abs=0.01) and found.origin == expected.origin
+    Path("my-detr/model.safetensors").unlink()
+    assert "cannot open it as a detector" in cli("detect", "my-detr", "photo.jpg", "-o", "raw.parquet").err
 
 
 def test_the_page(pictures, detr, truth_near, run_page):

@@ -13,6 +13,7 @@ from ultralytics.utils import ROOT, YAML
 import boxwise
 from boxwise.adapters.onnx import Detector, detect
 from boxwise.adapters.ultralytics import attach, raw_boxes
+from boxwise.data.origin import Origin
 
 SIDE = 128
 
@@ -104,16 +105,39 @@ def test_val_is_unchanged_by_a_model_that_changes_nothing(pictures, label, plain
     assert before > 0.03 and [given[3] for given in model.given] == [(160, 120)] * 6
 
 
-@pytest.mark.parametrize(("architecture", "options"), [("yolo11n.yaml", {}), ("yolo26n.yaml", {"nms": False})])
+@pytest.mark.any_version
+@pytest.mark.parametrize(("architecture", "options"), [("yolo11n.yaml", {}), ("yolov10n.yaml", {"nms": False})])
 def test_the_model_is_given_the_raw_boxes_whatever_is_asked(pictures, plain_nms, architecture, options):
     model = plain_nms(0.5)
     yolo = attach(attach(untrained(architecture), plain_nms()), model)
-    found = raw_boxes(yolo, "photo.jpg", **options)
+    found = raw_boxes(YOLO("best.pt"), "photo.jpg", **options)
     (result,) = yolo.predict("photo.jpg", conf=0.03, classes=[1], max_det=3, agnostic_nms=True, **options)
     ((boxes, scores, classes, size),) = model.given
     assert size == (160, 120) and scores.min() < 0.03
     assert np.array_equal(boxes, found.boxes) and np.array_equal(classes, found.labels)
     assert result.boxes.cls.tolist() == [1, 1, 1] and result.boxes.conf.min() > 0.03
+
+
+@pytest.mark.any_version
+@pytest.mark.parametrize(("architecture", "options"), [("yolo11n.yaml", {}), ("yolov10n.yaml", {"nms": False})])
+def test_a_crowd_comes_back_whole_unless_a_limit_is_given(pictures, plain_nms, architecture, options):
+    yolo = untrained(architecture, classes=1)
+    for name, module in yolo.model.named_modules():
+        if re.search(r"cv3\.\d\.2$", name):
+            module.weight.data.fill_(0), module.bias.data.fill_(1)
+    attach(yolo, plain_nms())
+    counts = [len(yolo("square.png", imgsz=256, **options, **limit)[0]) for limit in ({}, {"max_det": 300}, {})]
+    assert counts == [32**2 + 16**2 + 8**2, 300, 32**2 + 16**2 + 8**2]
+
+
+def test_weights_are_fitted_on_and_run_by_the_commands(pictures, label, cli):
+    label(untrained("yolo11n.yaml"))
+    assert cli("fit", "best.pt", "data.yaml", "-o", "model.boxwise").status == 0
+    assert boxwise.load("model.boxwise").origin == Origin("yolo", "raw", SIDE)
+    assert cli("detect", "best.pt", "photo.jpg", "--model", "model.boxwise", "-o", "kept.parquet").status == 0
+    kept = boxwise.read_detections("kept.parquet")
+    (result,) = attach(YOLO("best.pt"), "model.boxwise").predict("photo.jpg", conf=0.1)
+    assert len(result) and result.boxes.xyxy.numpy() == pytest.approx(kept.boxes[kept.scores > 0.1], abs=0.01)
 
 
 def test_batches_tensors_and_empty_results(pictures, plain_nms):
@@ -126,9 +150,12 @@ def test_batches_tensors_and_empty_results(pictures, plain_nms):
     assert yolo.predict("photo.jpg", conf=1.0)[0].boxes.data.shape == (0, 6)
 
 
+@pytest.mark.any_version
 @pytest.mark.parametrize("tracker", ["bytetrack", "botsort", "tracktrack"])
 def test_tracking_is_unchanged_by_a_model_that_changes_nothing(pictures, plain_nms, tracker):
-    settings = YAML.load(ROOT / f"cfg/trackers/{tracker}.yaml")
+    if not (usual := ROOT / f"cfg/trackers/{tracker}.yaml").exists():
+        pytest.skip(f"This Ultralytics has no {tracker}")
+    settings = YAML.load(usual)
     low = {"track_high_thresh": 0.02, "track_low_thresh": 0.01, "new_track_thresh": 0.02, "fuse_score": False}
     YAML.save("tracker.yaml", settings | low | {"with_reid": tracker == "botsort", "model": "auto"})
 
@@ -166,7 +193,7 @@ def test_an_export_gives_the_raw_boxes_of_its_weights(pictures, architecture, ex
     Image.open("square.png").crop((0, 0, SIDE, SIDE if "detr" in layout else 96)).save("exact.png")
     theirs = raw_boxes(YOLO("best.pt"), "exact.png", rect=exported.get("dynamic", False), **options)
     ours = detect(path, "exact.png")
-    assert Detector(path).layout == layout and ours.classes == theirs.classes
+    assert Detector(path).layout == layout and ours.classes == theirs.classes and ours.origin == theirs.origin
     assert_same_boxes((ours.boxes, ours.scores, ours.labels), (theirs.boxes, theirs.scores, theirs.labels))
 
 
