@@ -1,150 +1,155 @@
-"""Fit with default settings on each set's fit part, and score its test part with pycocotools.
+"""Fit with default settings on each set's fit part, and score its test part.
 
-python -m benchmarks.accuracy DATA_FOLDER [--set NAME]... [--table NAME]...
+python -m benchmarks.accuracy DATA_FOLDER [--set NAME]... [--table NAME]... [--models FOLDER]
 """
 
-import argparse
-import contextlib
-import io
+import time
 import warnings
 from dataclasses import replace
-from functools import cache, cached_property
-from pathlib import Path
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 import boxwise
-from boxwise.baselines.hand_made import HandMade
+from benchmarks.sets import COPIES, VOC, Experiment, print_tables
+from boxwise.grouping import find_groups
+from boxwise.layout.unlike import UnlikeInput
 from boxwise.metrics.matching import match
-
-SETS = {
-    "yolo-fastest": ("test-a", "test-b"),
-    "nanodet": ("trainval", "test"),
-    "darknet": ("test-a", "test-b"),
-    "dpm": ("test-a", "test-b"),
-}
-
-
-@cache
-def coco_truth(path):
-    with contextlib.redirect_stdout(io.StringIO()):
-        return COCO(path)
-
-
-class Experiment:
-    def __init__(self, data, name):
-        self.name, (fit_part, test_part) = name, SETS[name]
-        self.truth_path = data / "truth" / f"{test_part}.json"
-        self.fit = boxwise.read_pair(data / name / f"{fit_part}.parquet", data / "truth" / f"{fit_part}.json")
-        self.found, self.truth = boxwise.read_pair(data / name / f"{test_part}.parquet", self.truth_path)
-
-    @cached_property
-    def model(self):
-        return boxwise.Layout().fit(*self.fit)
-
-    def by_rule(self, rule: HandMade, found=None):
-        found = self.found if found is None else found
-        return rule.apply(replace(found, scores=self.model.squash(found.scores)))
-
-    def score(self, kept):
-        """Return AP and AP50 in points, over the classes that the detector has."""
-        truth = coco_truth(self.truth_path)
-        ids = {category["name"]: category["id"] for category in truth.dataset["categories"]}
-        classes = np.array([ids[name] for name in kept.classes.names])[kept.labels]
-        corners, sides = kept.boxes[:, :2], kept.boxes[:, 2:] - kept.boxes[:, :2].astype(float)
-        rows = np.column_stack([np.array(kept.images.ids)[kept.image_index], corners, sides, kept.scores, classes])
-        assert kept.counts.max() <= 100
-        with contextlib.redirect_stdout(io.StringIO()):
-            judge = COCOeval(truth, truth.loadRes(rows), "bbox")
-            judge.params.catIds = [ids[self.found.classes.names[label]] for label in np.unique(self.found.labels)]
-            judge.params.areaRng, judge.params.maxDets = judge.params.areaRng[:1], [100]
-            judge.evaluate()
-            judge.accumulate()
-        precision = judge.eval["precision"]
-        return 100 * np.array([precision.mean(), precision[0].mean()])
-
-    def ranked_hits(self, kept):
-        """Return the scores, best first, of the boxes that count, and whether each hit at IoU 0.5."""
-        matches = match(kept, self.truth)
-        counted = np.flatnonzero(matches.ignored & 1 == 0)
-        order = counted[np.argsort(-kept.scores[counted], kind="stable")]
-        return kept.scores[order], matches.hits[order] & 1
-
-    def best_f1(self, kept):
-        objects = np.isin(self.truth.labels[~self.truth.ignored], self.found.labels).sum()
-        hits = self.ranked_hits(kept)[1].cumsum()
-        return (2 * hits / (objects + np.arange(1, len(hits) + 1))).max()
 
 
 def points(figures):
     return "{:.2f} / {:.2f}".format(*figures)
 
 
+def by_method(model, method, found):
+    return method.apply(replace(found, scores=model.squash(found.scores)))
+
+
 def accuracy(run):
-    summary = run.model.summary
-    nms, hand_made = (run.score(run.by_rule(rule)) for rule in (summary.tuned_nms, summary.best_hand_made))
-    ours = run.score(run.model.apply(run.found))
-    rules = f"{points(nms)} (IoU {summary.tuned_nms.setting})", f"{points(hand_made)} ({summary.best_hand_made})"
-    yield (*rules, f"**{points(ours)}**", f"{hand_made[0] - nms[0]:+.2f}", f"{ours[0] - nms[0]:+.2f}")
+    model, summary, found = run.model, run.model.summary, run.test[0]
+    nms, hand_made = (
+        run.score(by_method(model, method, found)) for method in (summary.tuned_nms, summary.best_hand_made)
+    )
+    ours, gain = run.score(model.apply(found, max_boxes=100)), summary.gain
+    claim = f"{100 * gain.ap:+.2f} ({100 * gain.low:+.2f} to {100 * gain.high:+.2f})"
+    gains = f"{hand_made[0] - nms[0]:+.2f}", f"{ours[0] - nms[0]:+.2f}"
+    yield (
+        f"{summary.groups:,} / {summary.images:,}",
+        points(nms),
+        points(hand_made),
+        f"**{points(ours)}**",
+        *gains,
+        claim,
+    )
 
 
 def few_images(run):
-    for count in (100, 300):
-        model = boxwise.Layout().fit(*(part.take_images(np.arange(count)) for part in run.fit))
-        rules = model.summary.tuned_nms, model.summary.best_hand_made
-        yield count, *(points(run.score(kept)) for kept in (*map(run.by_rule, rules), model.apply(run.found)))
+    for count in (100, 300) if run.name in VOC else ():
+        model, found = boxwise.Layout().fit(*(part.take_images(np.arange(count)) for part in run.fit)), run.test[0]
+        outputs = [
+            by_method(model, method, found) for method in (model.summary.tuned_nms, model.summary.best_hand_made)
+        ]
+        yield count, *(points(run.score(kept)) for kept in (*outputs, model.apply(found, max_boxes=100)))
+
+
+def alarms(model, found):
+    """Say which checks object to these boxes: that of `apply`, and that of 300 calls on single images."""
+    raised = []
+    try:
+        model.stand_in(found)
+    except UnlikeInput:
+        raised.append("apply")
+    model.set_rules()  # Starts the watch over calls anew.
+    keys = np.array(found.classes.keys)[found.labels]
+    try:
+        with warnings.catch_warnings(action="error", category=boxwise.BoxwiseWarning):
+            for image, size in enumerate(found.sizes[:300].tolist()):
+                rows = found.rows_of(image)
+                model(found.boxes[rows], found.scores[rows], keys[rows], size)
+    except (UnlikeInput, boxwise.BoxwiseWarning):
+        raised.append("calls")
+    return " and ".join(raised) or "none"
 
 
 def other_input(run):
-    if run.name not in ("yolo-fastest", "nanodet"):
+    if run.name in COPIES:
         return
-    inputs = {"no sizes": replace(run.found, sizes=())}
-    inputs |= {f"cut at {floor}": run.found.take(run.found.scores >= floor) for floor in (0.05, 0.25)}
-    for name, found in inputs.items():
-        yield (
-            name,
-            points(run.score(run.by_rule(run.model.summary.tuned_nms, found))),
-            points(run.score(run.model.apply(found))),
-        )
+    model, found = run.model, run.test[0]
+    inputs = {"as fitted": found, "no sizes": replace(found, sizes=()), "cut at 0.25": found.take(found.scores >= 0.25)}
+    for name, given in (inputs | {"past NMS": model.summary.tuned_nms.apply(found)}).items():
+        outputs = by_method(model, model.summary.tuned_nms, given), model.apply(given, max_boxes=100, if_unlike="model")
+        yield name, *(points(run.score(kept)) for kept in outputs), alarms(model, given)
+
+
+def other_detector(run):
+    for other in (Experiment(run.data, name, run.models) for name in VOC if run.name in VOC and name != run.name):
+        found = other.test[0]
+        nms = other.score(by_method(other.model, other.model.summary.tuned_nms, found))[0]
+        try:
+            forced = f"{other.score(run.model.apply(found, max_boxes=100, if_unlike='model'))[0] - nms:+.2f}"
+        except boxwise.BoxwiseError:
+            yield f"`{other.name}`", "refused", "apply and calls"
+        else:
+            yield f"`{other.name}`", forced, alarms(run.model, found)
+
+
+def ranked_hits(kept, truth):
+    """Return the scores, best first, of the boxes that count, and whether each hit at IoU 0.5."""
+    matches = match(kept, truth)
+    counted = np.flatnonzero(matches.ignored & 1 == 0)
+    order = counted[np.argsort(-kept.scores[counted], kind="stable")]
+    return kept.scores[order], matches.hits[order] & 1
 
 
 def operating_points(run):
-    kept = run.model.apply(run.found)
-    scores, hits = run.ranked_hits(run.model.apply(run.found, min_score=0.05))
+    if run.name not in VOC:
+        return
+    model, (found, truth) = run.model, run.test
+    objects = np.isin(truth.labels[~truth.ignored], found.labels).sum()
+
+    def best_f1(kept):
+        hits = ranked_hits(kept, truth)[1].cumsum()
+        return (2 * hits / (objects + np.arange(1, len(hits) + 1))).max()
+
+    scores, hits = ranked_hits(model.apply(found, min_score=0.05), truth)
     error = abs(np.bincount(np.minimum(scores * 10, 9).astype(int), scores - hits)).sum() / len(scores)
-    precision = run.ranked_hits(run.model.apply(run.found, operating_point="precision at least 0.9"))[1].mean()
-    f1s = run.best_f1(run.by_rule(run.model.summary.tuned_nms)), run.best_f1(kept)
+    precision = ranked_hits(model.apply(found, operating_point="precision at least 0.9"), truth)[1].mean()
+    f1s = best_f1(by_method(model, model.summary.tuned_nms, found)), best_f1(model.apply(found))
     yield (f"{figure:.3f}" for figure in (error, precision, *f1s))
 
 
+def group_time(run):
+    """In seconds of CPU time, which other work on the machine does not change."""
+
+    def seconds(work, *arguments):
+        start = time.process_time()
+        work(*arguments)
+        return time.process_time() - start
+
+    if run.name != "nanodet":
+        return
+    boxwise.Layout().fit(*(part.take_images(np.arange(100)) for part in run.fit))
+    for count in (1250, 5000, 20_000, 80_000):
+        images = np.arange(count) % len(run.fit[1].images)
+        names = boxwise.Catalog(names=tuple(f"{at:06}.jpg" for at in range(count)))
+        parts = boxwise.pair(*(replace(part.take_images(images), images=names) for part in run.fit))
+        fit = f"{seconds(boxwise.Layout().fit, *parts):.1f}" if count == 5000 else ""
+        yield f"{count:,}", f"{seconds(find_groups, *parts):.2f}", fit
+
+
 TABLES = {
-    "accuracy": (accuracy, "Tuned NMS | Best hand-made | boxwise | Hand-made gain | boxwise gain"),
+    "accuracy": (
+        accuracy,
+        "Groups / images | Tuned NMS | Best hand-made | boxwise | Hand-made gain | boxwise gain | `fit` claimed",
+    ),
     "few-images": (few_images, "Images | Tuned NMS | Best hand-made | boxwise"),
-    "other-input": (other_input, "Input | Tuned NMS | boxwise"),
+    "other-input": (other_input, "Input | Tuned NMS | boxwise | Alarm"),
+    "other-detector": (other_detector, "On the boxes of | AP over their tuned NMS, if forced | Alarm"),
     "operating-points": (
         operating_points,
         "Calibration error | Precision, asked 0.9 | Best F1, NMS | Best F1, boxwise",
     ),
+    "group-time": (group_time, "Images | Finding groups, s | The whole fit, s"),
 }
 
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--set", action="append", choices=SETS)
-    parser.add_argument("--table", action="append", choices=TABLES)
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore", boxwise.BoxwiseWarning)
-    runs = [Experiment(arguments.data, name) for name in arguments.set or SETS]
-    for table in arguments.table or TABLES:
-        rows, header = TABLES[table]
-        print(f"\n| Set | {header} |\n|---|{'---|' * (header.count('|') + 1)}")
-        for run in runs:
-            for row in rows(run):
-                print(f"| `{run.name}` | {' | '.join(map(str, row))} |", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(__doc__, TABLES)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from boxwise.baselines.tuner import Tuner, join_folds
 from boxwise.data.detections import Detections
 from boxwise.layout.learned.descent import Shrinkage
 from boxwise.layout.learned.training import Trainer
+from boxwise.layout.learned.trust import Trust
 from boxwise.layout.learned.weights import Weights
 from boxwise.layout.relations import RELATIONS
+from boxwise.metrics.ranking import Ranking, gain_interval
 
 # In each pair, the first keeps the classes much alike, which suits a network detector. The second lets
 # them differ, as they do when each has a detector of its own, or its own habits of labelling.
@@ -23,12 +26,18 @@ _SCORERS = (
     Shrinkage(32, linear=2, hidden=38, per_kind=130, per_pair=100),
     Shrinkage(32, linear=1, hidden=30, per_kind=7, per_pair=15),
 )
+_CLASSES = "classes scored much alike", "each class scored its own way"
+# With a few hundred images, the first did best on average. Thousands earn the second.
+_TRUSTS = Trust(scores=0.65, edges=0.8), Trust(scores=1.0, edges=1.0), Trust(scores=0.25, edges=0.7)
+# With fewer groups a gain must outlast their resampling, unless every fold shows this much of it.
+_FEW_GROUPS, _CLEAR_GAIN = 12, 0.01
 # A method's merit is its AP plus this much of its AP50, which users watch too.
 _WORTH_OF_AP50 = 0.4
 # Divided by the root of the count of objects, this is about the noise in a difference of merit.
 _NOISE = 0.05
 _NO_PAIRS = np.empty((0, len(RELATIONS)), np.int64)
 
+Learned = tuple[Weights, np.ndarray]
 Fitted = tuple[HandMade | Weights, np.ndarray]
 
 
@@ -39,6 +48,8 @@ class Rung:
     words: str
     fit: Callable[[int], Fitted]
     held_out: Detections
+    ranking: Ranking
+    ap: float
     merit: float
 
 
@@ -55,53 +66,90 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
     cross-validation is mostly noise. So another rung needs a wide margin over it, and it needs only a
     narrow one over the tuned NMS. The margins did best on many small samples of the fit sets.
     """
-    found, judge, folds = tuner.found, tuner.judge, tuner.folds
-    fold_numbers = range(folds.max() + 1)
-    noise = _NOISE / math.sqrt(tuner.groups.weights @ judge.truth.counts)
-
-    def rung(words: str, fit: Callable[[int], Fitted], held_out: Detections) -> Rung:
-        ap, ap50 = judge.ap(judge.rank(held_out))
-        return Rung(words, fit, held_out, ap + _WORTH_OF_AP50 * ap50)
-
-    def hand_made(family: str, why: str) -> Rung:
-        kept, rule = tuner.held_out(family), tuner.best(family)
-        return rung(f"Chose {rule}: {why}", lambda _: (rule, _NO_PAIRS), replace(kept, scores=as_gains(kept.scores)))
-
-    def best(incumbent: Rung, *rivals: Rung, margin: float) -> Rung:
-        return max((incumbent, *rivals), key=lambda rung: rung.merit + margin * (rung is incumbent))
-
-    with progress("Learning", (len(_REFINERS) + len(_SCORERS)) * len(fold_numbers) + 1) as advance:
-        trainer = Trainer(tuner, class_count, seed)
-        refiners: dict[tuple[Shrinkage, int], Weights] = {}
-
-        def learned(words: str, fit: Callable[[int], tuple[Weights, np.ndarray]]) -> Rung:
-            def output(fold: int) -> Detections:
-                kept = trainer.output(found.take_images(np.flatnonzero(folds == fold)), fit(fold)[0])
-                advance(1)
-                return kept
-
-            return rung(words, fit, join_folds(folds, in_threads(output, fold_numbers), found))
-
-        def refining(shrinkage: Shrinkage) -> Rung:
-            def fit(fold: int) -> tuple[Weights, np.ndarray]:
-                if (shrinkage, fold) not in refiners:
-                    refiner = trainer.refiner(folds != fold, shrinkage)
-                    refiners[shrinkage, fold] = trainer.nms_weights._replace(refiner=refiner)
-                return refiners[shrinkage, fold], _NO_PAIRS
-
-            return learned(f"Chose {tuner.best('pooled')}, then learned edges: learned scores did not help.", fit)
-
-        edges = best(*map(refining, _REFINERS), margin=2 * noise)
-
-        def scoring(shrinkage: Shrinkage, classes: str) -> Rung:
-            def fit(fold: int) -> tuple[Weights, np.ndarray]:
-                return trainer.scorer(folds != fold, edges.fit(fold)[0].refiner, shrinkage)  # type: ignore[union-attr]
-
-            return learned(f"Chose the full model (learned edges, scores and pair relations), with {classes}.", fit)
-
-        full = best(
-            *map(scoring, _SCORERS, ("classes scored much alike", "each class scored its own way")), margin=noise
-        )
-        winner = best(full, edges, hand_made("any", "learning did no better on these images."), margin=4 * noise)
-        winner = best(hand_made("nms", "nothing did clearly better on these images."), winner, margin=noise / 4)
+    noise = _NOISE / math.sqrt(tuner.groups.weights @ tuner.judge.truth.counts)
+    rungs = len(_REFINERS) + len(_SCORERS) + len(_TRUSTS) - 1
+    with progress("Learning", rungs * (tuner.folds.max() + 1) + 1) as advance:
+        ladder = _Ladder(tuner, Trainer(tuner, class_count, seed), advance)
+        edges = _best(*map(ladder.refining, _REFINERS), margin=2 * noise)
+        scorers = [ladder.scorer(edges, shrinkage) for shrinkage in _SCORERS]
+        usual = [ladder.scoring(scorer, _TRUSTS[0], words) for scorer, words in zip(scorers, _CLASSES, strict=True)]
+        at = int(_best(*usual, margin=noise) is usual[1])
+        others = (ladder.scoring(scorers[at], trust, _CLASSES[at]) for trust in _TRUSTS[1:])
+        full = _best(usual[at], *others, margin=noise / 2)
+        hand_made = ladder.hand_made("any", "learning did no better on these images.")
+        winner = _best(full, edges, hand_made, margin=4 * noise)
+        # AP50 may add to a gain in AP, but not make up for a loss.
+        if winner.ap < hand_made.ap - noise:
+            winner = hand_made
+        nms = ladder.hand_made("nms", "nothing did clearly better on these images.")
+        winner = next((rung for rung in (winner, hand_made) if _holds_across_groups(rung, nms, tuner, seed)), nms)
+        winner = _best(nms, winner, margin=noise / 4)
         return winner.fit(-1), winner.held_out, winner.words
+
+
+def _best(incumbent: Rung, *rivals: Rung, margin: float) -> Rung:
+    return max((incumbent, *rivals), key=lambda rung: rung.merit + margin * (rung is incumbent))
+
+
+def _holds_across_groups(rung: Rung, nms: Rung, tuner: Tuner, seed: int) -> bool:
+    """A few scenes differ by more than their many objects suggest."""
+    if not tuner.groups.basis or tuner.groups.same_scenes or tuner.groups.effective_count >= _FEW_GROUPS:
+        return True
+    judge, folds = tuner.judge, [tuner.folds == fold for fold in range(tuner.folds.max() + 1)]
+    if min(judge.ap(rung.ranking, fold)[0] - judge.ap(nms.ranking, fold)[0] for fold in folds) > _CLEAR_GAIN:
+        return True
+    classes, groups = judge.classes, tuner.groups
+    return gain_interval(rung.ranking, nms.ranking, classes, groups=groups, draws=60, level=0.8, seed=seed).low > 0
+
+
+@dataclass(frozen=True)
+class _Ladder:
+    """Builds rungs, and measures each on the held-out folds."""
+
+    tuner: Tuner
+    trainer: Trainer
+    advance: Callable[[int], None]
+
+    def hand_made(self, family: str, why: str) -> Rung:
+        kept, method = self.tuner.held_out(family), self.tuner.best(family)
+        gains = replace(kept, scores=as_gains(kept.scores))
+        return self._rung(f"Chose {method}: {why}", lambda _: (method, _NO_PAIRS), gains)
+
+    def refining(self, shrinkage: Shrinkage) -> Rung:
+        @cache
+        def fit(fold: int) -> Learned:
+            refiner = self.trainer.refiner(self.tuner.folds != fold, shrinkage)
+            return self.trainer.nms_weights._replace(refiner=refiner), _NO_PAIRS
+
+        return self._learned(
+            f"Chose {self.tuner.best('pooled')}, then learned edges: learned scores did not help.", fit
+        )
+
+    def scorer(self, edges: Rung, shrinkage: Shrinkage) -> Callable[[int], Learned]:
+        @cache
+        def fit(fold: int) -> Learned:
+            return self.trainer.scorer(self.tuner.folds != fold, edges.fit(fold)[0].refiner, shrinkage)  # type: ignore[union-attr]
+
+        return fit
+
+    def scoring(self, scorer: Callable[[int], Learned], trust: Trust, classes: str) -> Rung:
+        def fit(fold: int) -> Learned:
+            weights, pair_counts = scorer(fold)
+            return trust.tempered(weights, self.trainer._start), pair_counts
+
+        return self._learned(f"Chose the full model (learned edges, scores and pair relations), with {classes}.", fit)
+
+    def _learned(self, words: str, fit: Callable[[int], Learned]) -> Rung:
+        found, folds = self.tuner.found, self.tuner.folds
+
+        def output(fold: int) -> Detections:
+            kept = self.trainer.output(found.take_images(np.flatnonzero(folds == fold)), fit(fold)[0])
+            self.advance(1)
+            return kept
+
+        return self._rung(words, fit, join_folds(folds, in_threads(output, range(folds.max() + 1)), found))
+
+    def _rung(self, words: str, fit: Callable[[int], Fitted], held_out: Detections) -> Rung:
+        ranking = self.tuner.judge.rank(held_out)
+        ap, ap50 = self.tuner.judge.ap(ranking)
+        return Rung(words, fit, held_out, ranking, ap, ap + _WORTH_OF_AP50 * ap50)
