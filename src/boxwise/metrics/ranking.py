@@ -187,7 +187,8 @@ def gain_intervals(
     observed = gains(None)
     # A draw can miss every image that has an object.
     drawn = [gain for gain in in_threads(draw, range(draws)) if not np.isnan(gain[0, 0])] or [observed]
-    low, middle, high = np.quantile(drawn, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
+    low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0)
     # Resampling biases the AP of rare classes, so the draws give the interval's width and not its place.
-    low, high = observed + units.widening(level) * (np.array([low, high]) - middle)
+    reach = units.widening(level) * (high - low) / 2
+    low, high = observed - reach, observed + reach
     return [Gain(*figures.ravel().tolist()) for figures in np.stack([observed, low, high], axis=2)]
