@@ -111,6 +111,51 @@ def sigmoid_detr(box, shares):
     return detr(box, shares) | {"logits": table(10, [-9, np.log(4), -9], [-9, -9, -9])}
 
 
+def with_masks(layout):
+    return lambda box, shares: layout(box, shares, [-3, 7]) | {"output1": np.zeros((2, 16, 16))}
+
+
+def transposed(box, shares):
+    return {"output0": yolov8(box, shares)["output0"].T}
+
+
+def with_feature_maps(box, shares):
+    return yolov5(box, shares) | {"map": np.zeros((3, 8, 8, 8))}
+
+
+def rt_detr_rows(box, shares):
+    return {"output0": table(30, [centred(shares), 0.8, 1], [0.5, 0.5, 0.1, 0.1, 1e-4, 2])}
+
+
+def rt_detr_scores(box, shares):
+    return {"output0": table(30, [centred(shares), 0, 0.8, 0], [0.5, 0.5, 0.1, 0.1, 1e-4, 1e-4, 1e-4])}
+
+
+def selected_queries(box, shares):
+    rows = end_to_end(box, shares)["output0"]
+    return {"labels": rows[:, 5], "boxes": rows[:, :4], "scores": rows[:, 4]}
+
+
+def rf_detr(box, shares):
+    return {"dets": detr(box, shares)["pred_boxes"], "labels": table(10, [-9, np.log(4), -9, -1], [-9, -9, -9, -1])}
+
+
+def yolov9(box, shares):
+    return yolov8(box + 9, shares) | {"1876": yolov8(box, shares)["output0"]}
+
+
+def yolo_nas(box, shares):
+    return {"913": table(84, [box], [3, 3, 9, 9]), "904": table(84, [0, 0.8, 0], [1e-4, 0, 0])}
+
+
+def yolox(box, shares):
+    return {"output": table(84, [centred(box), 0.9, 0, 8 / 9, 0], [30, 30, 9, 9, 1e-4, 0.3, 0.1, 0.1])}
+
+
+def yolov6(box, shares):
+    return {"outputs": table(84, [centred(box), 1, 0, 0.8, 0], [30, 30, 9, 9, 1, 1e-4, 0, 0])}
+
+
 def picture(size, box):
     """Return a green image with a red rectangle."""
     image = Image.new("RGB", size, (0, 90, 0))
