@@ -1,8 +1,10 @@
 """A made-up detector whose faults can be learned."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from boxwise import Catalog, Detections, Truth
+from boxwise import Catalog, Detections, Truth, pair
 
 
 def made_up(images=200, classes=3, objects=3, seed=0, side=640):
@@ -34,3 +36,29 @@ def made_up(images=200, classes=3, objects=3, seed=0, side=640):
         **shared,
     )
     return found, Truth.from_rows(image, boxes=boxes, labels=labels, **shared)
+
+
+def named(found, truth, names):
+    """Return both under these names, or under random ones."""
+    rng = np.random.default_rng(0)
+    images = Catalog(names=tuple(names or (rng.bytes(8).hex() for _ in truth.counts)))
+    return pair(replace(found, images=images), replace(truth, images=images))
+
+
+def copies(found, truth, times, mirrored=False):
+    """Return shuffled copies under random names, with a pixel of jitter, and each one's original."""
+    rng = np.random.default_rng(0)
+    originals = rng.permutation(np.repeat(np.arange(len(truth.images)), times))
+    turned, parts = mirrored & (rng.random(len(originals)) < 0.5), []
+    for part in (found.take_images(originals), truth.take_images(originals)):
+        mirror = part.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [640, 0, 640, 0]
+        parts.append(replace(part, boxes=rng.normal(np.where(turned[part.image_index, None], mirror, part.boxes), 1)))
+    return *named(*parts, None), originals
+
+
+def video(clips, frames):
+    """Return the numbered frames of scenes whose objects drift, and each frame's clip."""
+    of_frame = np.repeat(np.arange(clips), frames)
+    parts = [part.take_images(of_frame) for part in made_up(clips, objects=7)]
+    moved = (replace(part, boxes=part.boxes + (part.image_index % frames)[:, None] * 0.8) for part in parts)
+    return *named(*moved, [f"clip{clip}_{at % frames}.jpg" for at, clip in enumerate(of_frame)]), of_frame

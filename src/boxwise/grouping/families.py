@@ -22,8 +22,8 @@ _SMALL_SHARE = 1 / 8
 _ENOUGH_GROUPS = 20
 # The share of the traits' variance that families must explain: small ones, folders, and large ones by name alone.
 _EXPLAINED_BY_SMALL, _EXPLAINED_BY_FOLDERS, _EXPLAINED_BY_LARGE = 0.05, 0.05, 0.3
-# Successive frames differ less than this, where 1 is the difference of any two. Photographs in an album stay above.
-_STEP_OF_FRAMES = 0.7
+# Successive frames differ less than this, against frames so many apart. Photographs in an album stay above.
+_STEP_OF_FRAMES, _LAG = 0.7, 12
 
 
 def numbered(keys: Sequence[object] | np.ndarray) -> np.ndarray:
@@ -149,9 +149,12 @@ def _explained(traits: np.ndarray, families: np.ndarray) -> float:
 
 
 def _is_sequence(traits: np.ndarray) -> bool:
-    """Say whether successive images are clearly more alike than any two."""
-    step = (np.diff(traits, axis=0) ** 2).mean(axis=0).sum() / (2 * traits.var(axis=0, ddof=1).sum() + 1e-9)
-    return bool(step < min(_STEP_OF_FRAMES, 1 - 2.5 / np.sqrt(len(traits))))
+    """Say whether successive images are clearly more alike than ones a little further apart.
+
+    Against any two, they would also be in a set that is merely sorted by class or by source.
+    """
+    near, far = (((traits[lag:] - traits[:-lag]) ** 2).mean() for lag in (1, min(_LAG, max(len(traits) // 3, 1))))
+    return bool(near < far * min(_STEP_OF_FRAMES, 1 - 2.5 / np.sqrt(len(traits))))
 
 
 def _tell_classes(families: np.ndarray, truth: Truth) -> bool:
