@@ -13,7 +13,7 @@ import pdoc
 
 DOCS = Path(__file__).parent
 RESULTS = (
-    "boxwise.baselines.comparison",
+    "boxwise.layout.comparison",
     "boxwise.baselines.hand_made",
     "boxwise.layout.base",
     "boxwise.layout.explanation",

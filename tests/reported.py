@@ -33,6 +33,12 @@ def seen_twice(found):
     return found.take(rows, boxes=found.boxes[rows] + noise, extras={"source": np.array([AWKWARD, "plain"])[second]})
 
 
+def in_other_classes(found):
+    """Return the boxes as a stock detector would name them: each class split in two, under names of its own."""
+    names = Catalog(names=(AWKWARD + "?", "kite", "oven", "sink", "vase", "zebra"))
+    return replace(found, classes=names, labels=2 * found.labels + found.image_index % 2)
+
+
 def save_photos(truth, folder, size=(32, 32)):
     folder.mkdir()
     for name in truth.images.keys:

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from boxwise._support.progress import show_progress as show_progress
     from boxwise._support.threads import set_threads as set_threads
     from boxwise.adapters.drawing import draw as draw
-    from boxwise.baselines.comparison import compare as compare
     from boxwise.baselines.tuner import tune as tune
     from boxwise.data.detections import Catalog as Catalog
     from boxwise.data.detections import Detections as Detections
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from boxwise.formats import write_detections as write_detections
     from boxwise.formats import write_truth as write_truth
     from boxwise.joint.model import JointDetector as JointDetector
+    from boxwise.layout.comparison import compare as compare
     from boxwise.layout.learned.model import Layout as Layout
     from boxwise.layout.max_margin.model import MaxMarginLayout as MaxMarginLayout
     from boxwise.metrics import evaluate as evaluate
@@ -46,7 +46,7 @@ _HOMES = {
     "MaxMarginLayout": "layout.max_margin.model",
     "Truth": "data.detections",
     "box_vote": "ops.suppress",
-    "compare": "baselines.comparison",
+    "compare": "layout.comparison",
     "convert": "formats",
     "draw": "adapters.drawing",
     "evaluate": "metrics",

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import sync_playwright
-from reported import AWKWARD, NAMES, awkwardly_named, save_photos, seen_twice, without_some_labels
+from reported import AWKWARD, NAMES, awkwardly_named, in_other_classes, save_photos, seen_twice, without_some_labels
 from synthetic import made_up
 
 from boxwise import JointDetector, Layout, MaxMarginLayout
@@ -15,7 +15,7 @@ from boxwise.layout.relations import ABOVE, OVERLAP
 from boxwise.report import write_report
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
-KINDS = ("learned", "max-margin", "joint", "many classes", "losing", "sources")
+KINDS = ("learned", "max-margin", "joint", "many classes", "losing", "sources", "links")
 WITH_RELATIONS = tuple(kind for kind in KINDS if kind != "joint")
 
 
@@ -31,6 +31,7 @@ def reports(tmp_path_factory):
         "losing": (Layout().fit(fitted[0], replace(fitted[1], boxes=fitted[1].boxes + 8)), found, truth, None),
         "sources": (Layout().fit(seen_twice(fitted[0]), fitted[1]), seen_twice(found), truth, None),
         "max-margin": (MaxMarginLayout(C=0.1).fit(*fitted), found, truth, None),
+        "links": (Layout().fit(in_other_classes(fitted[0]), fitted[1]), in_other_classes(found), truth, None),
         "joint": (joint, found, truth, photos),
         "many classes": (Layout().fit(*made_up(400, 300, 6)), *made_up(400, 300, 6, seed=1), None),
     }
@@ -241,6 +242,12 @@ def test_the_first_screen_says_what_to_do_and_keeps_the_fit_s_terms_out(visit, r
     assert advice in page.inner_text("#findings")
     assert reports[kind].study.model.summary.choice not in page.inner_text("header")
     assert page.locator("nav").bounding_box()["y"] < LAPTOP["height"]
+
+
+def test_links_are_drawn_and_the_page_speaks_of_the_labelled_classes(visit):
+    page = visit("links")
+    assert {*NAMES, AWKWARD + "?", "zebra"} <= set(page.locator("#links text").all_text_contents())
+    assert set(column(page, 1)) == set(page.locator("#matrix th").all_text_contents()) == set(NAMES)
 
 
 def test_sources_are_named(visit):

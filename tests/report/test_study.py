@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from reported import AWKWARD, awkwardly_named, without_some_labels
+from reported import AWKWARD, awkwardly_named, in_other_classes, seen_twice, without_some_labels
 
-from boxwise import BoxwiseError, Catalog, evaluate
+from boxwise import BoxwiseError, Catalog, Layout, compare, evaluate
 from boxwise.metrics.ranking import gain_interval
 from boxwise.report import Study
 from boxwise.report.goals import goal_row
 from boxwise.report.scenes import most_changed, side_marks, suspects
+from boxwise.report.shares import source_shares
 from boxwise.report.wording import fitted_warning, verdict
 
 
@@ -104,6 +105,19 @@ def test_the_interval_resamples_groups(model, fresh, study):
     grouped = Study(model, *(replace(boxes, images=names) for boxes in fresh), groups=r"(\d+)_")
     assert len(grouped.groups) == 3
     assert grouped.gain == gain_interval(study.after.ranking, study.before.ranking, groups=grouped.groups) != study.gain
+
+
+@pytest.mark.parametrize("sources", [lambda found: found, seen_twice], ids=["one source", "two"])
+def test_with_links_the_figures_are_those_of_evaluate_and_compare(fresh, sources):
+    (fitted, labels), (found, truth) = awkwardly_named(seed=0), fresh
+    model, found = Layout().fit(sources(in_other_classes(fitted)), labels), sources(in_other_classes(found))
+    linked, rows = Study(model, found, truth), compare(found, truth, {"model": model})
+    assert linked.after.ap.mean() == pytest.approx(evaluate(model.apply(found), truth).ap) == rows[-1].AP
+    assert linked.before.ap.mean() == pytest.approx(rows[1].AP, abs=0.02)
+    assert linked.gain.low > 0
+    assert sum(linked.gain_sources.values()) == pytest.approx(linked.gain.ap)
+    assert linked.influences.classes.keys == truth.classes.keys
+    assert [0 < share.without < 1 for share in source_shares(linked)] == [True] * len(model.sources.names)
 
 
 def test_classes_without_objects_or_without_boxes_are_left_out(model, fresh, study):

@@ -30,7 +30,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with figures from 0 to 1.")] = False,
 ) -> None:
     """Score the input, each tuned hand-made method and any models in one table, with intervals."""
-    from boxwise.baselines.comparison import compare
+    from boxwise.layout.comparison import compare
     from boxwise.models import load_layout
 
     if check and not models:

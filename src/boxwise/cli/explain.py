@@ -52,7 +52,7 @@ def command(
     }
     if layout.sources:
         keeping |= source_keywords(found)
-    named = found.classes.names is not None and (layout.catalog.names is not None or found.classes.ids is None)
+    named = found.classes.names is not None and (layout.detector_classes.names is not None or found.classes.ids is None)
     keys = found.classes.keys if named else found.classes.ids or ()
     classes = [keys[label] for label in found.labels]
     explained = layout.explain(

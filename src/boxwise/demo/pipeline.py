@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from boxwise._support.progress import remark
-from boxwise.baselines.comparison import Comparison, compare
 from boxwise.demo.scenes import draw_scenes
 from boxwise.formats import write_detections, write_truth
+from boxwise.layout.comparison import Comparison, compare
 from boxwise.layout.learned.model import Layout
 from boxwise.layout.summary import Summary
 from boxwise.report import write_report

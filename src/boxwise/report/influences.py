@@ -9,6 +9,7 @@ from boxwise._jit.compiling import kernel
 from boxwise._jit.lanes import lane, splat
 from boxwise.data.detections import Catalog
 from boxwise.layout.base import LayoutModel
+from boxwise.layout.links.judging import past_links
 from boxwise.layout.relations import ABOVE, BELOW, FAR, NEAR, NEXT_TO, ON_TOP, OVERLAP, OVERLAP_IOU, RELATIONS, place
 from boxwise.ops.geometry import box_at, iou
 from boxwise.report.runs import ROW, Run, quietly
@@ -137,6 +138,10 @@ def measured_influences(model: LayoutModel, run: Run) -> Influences:
 
     Weights would not tell: the learned model also reads a box's neighbours through its networks.
     """
+    if model.links:
+        model, proposals = past_links(model, run.found)
+        proposals = replace(proposals, extras=proposals.extras | {ROW: np.arange(len(proposals))})
+        run = replace(run, found=proposals, after=model.apply(proposals, max_boxes=run.limit, if_unlike="model"))
     found, after = run.found, run.after
     sure = np.random.default_rng(0).permutation(after.extras[ROW][after.scores >= SURE])
     # Classes take turns, so that the rare ones are measured too.

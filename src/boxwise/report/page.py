@@ -131,7 +131,14 @@ def _layout_parts(study: Study) -> dict[str, Any]:
         "goals": goal_rows(study),
         "shares": source_shares(study),
         **relation_parts(study.influences),
+        **(_link_parts(study) if study.links else {}),
     }
+
+
+def _link_parts(study: Study) -> dict[str, Any]:
+    proposing = plots.proposing_links(study)
+    size = 4.4, 0.6 + 0.17 * max(min(len(proposing), plots.MOST_LINKS), 6)
+    return {"proposing": proposing, "most_links": plots.MOST_LINKS, "links_plot": as_svg(plots.draw_links, study, size)}
 
 
 def _joint_parts(study: Study) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The report's plots, each on a Matplotlib axis. Names are drawn as typed, never as mathematics."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise.joint.pictures import short_label
 from boxwise.layout.classes import ClassMap
+from boxwise.layout.links.stage import Link
 from boxwise.layout.relations import FAR, OVERLAP
 from boxwise.layout.rules import ClassKey
 from boxwise.report.influences import GRID, Influences
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BEFORE, AFTER, LOWERS, FAINT = "#8b929c", "#1f6fd0", "#d9601a", "#dfe3e8"
+MOST_LINKS = 30
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
@@ -98,6 +101,36 @@ def draw_gain_sources(axis: "Axes", study: Study) -> None:
     span = max(high - low, 0.1)
     axis.locator_params("x", nbins=5)
     tidy(axis, "x", xlabel="Gain in AP", ylim=(len(parts) - 0.5, -0.5), xlim=(low, low + 1.25 * span))
+
+
+def proposing_links(study: Study) -> list[Link]:
+    """Return the links through which boxes come, by labelled class and then best first."""
+    if study.links is None:
+        raise BoxwiseError("The model has no links: its classes are the detector's own.")
+    return [link for link in study.links.listing if link.role != "informs"]
+
+
+def draw_links(axis: "Axes", study: Study, most: int = MOST_LINKS) -> None:
+    """Draw a line from each of the detector's classes to the labelled class that it serves, for the `most` best."""
+    links = proposing_links(study)
+    # Each labelled class's best link comes before any class's second.
+    turns = [turn for _, run in groupby(links, lambda link: link.labelled) for turn, _ in enumerate(run)]
+    links = [links[at] for at in sorted(np.lexsort(([-link.objects for link in links], turns))[:most])]
+    sides = [list(dict.fromkeys(getattr(link, end) for link in links)) for end in ("detected", "labelled")]
+    left, right = ({key: (at + 0.5) / len(keys) for at, key in enumerate(keys)} for keys in sides)
+    across = np.linspace(0, 1, 24)
+    for link in links:
+        start, end, solid = left[link.detected], right[link.labelled], link.role == "stands for"
+        width = 0.7 + 5 * np.sqrt(link.objects / max(1, *(each.objects for each in links)))
+        heights = start + (end - start) * across**2 * (3 - 2 * across)
+        axis.plot(across, heights, "-" if solid else "--", color=AFTER if solid else BEFORE, linewidth=width)
+    axis.set(xlim=(0, 1), ylim=(1, 0), xticks=[], frame_on=False)
+    other = axis.secondary_yaxis("right")
+    other.spines["right"].set_visible(False)
+    for side, places, title in ((axis, left, "The detector's classes"), (other, right, "The labelled classes")):
+        side.set_yticks(list(places.values()), list(map(short_label, places)), **AS_TYPED)
+        side.set_ylabel(title)
+        side.tick_params(length=0, pad=6)
 
 
 def _draw_effects(axis: "Axes", influences: Influences, effects: np.ndarray, overlapping: bool) -> None:

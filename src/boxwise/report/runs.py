@@ -16,8 +16,10 @@ from boxwise.baselines.tuner import usual_limit
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.data.sources import source_extras, source_keywords
 from boxwise.layout.base import LayoutModel
+from boxwise.layout.links.judging import in_classes
 from boxwise.ops.suppress import nms
 from boxwise.pairing import pair
+from boxwise.pairing.classes import in_labelled_classes
 
 if TYPE_CHECKING:
     from boxwise.joint.model import JointDetector
@@ -30,9 +32,9 @@ _TIMING_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Run:
-    """All sets of boxes are paired. Times are for one image; `limit` is the most boxes kept in one.
+    """`found` is the model's input, and `plain` the same as a hand-made method takes it.
 
-    `found` is the model's input, and `plain` the same as a hand-made method takes it.
+    All but `found` are in the truth's classes. Times are for one image; `limit` is the most boxes kept in one.
     """
 
     found: Detections
@@ -56,17 +58,20 @@ def quietly() -> Iterator[None]:
 
 def run_layout(model: LayoutModel, found: Detections, truth: Truth) -> Run:
     """Run a layout model, and the NMS that was tuned when it was fitted."""
-    found, truth = pair(found, truth)
+    found, truth = pair(found, truth, linking=model.links is not None)
     features = {name: column for name, column in found.extras.items() if name == "features"}
     found = replace(found, extras=features | source_extras(found) | {ROW: np.arange(len(found))})
     limit, rule = usual_limit(truth), model.summary.tuned_nms
     after = model.apply(found, max_boxes=limit, if_unlike="model")
     plain = model.sources.settled(found)
     plain = replace(plain, scores=model.squash(plain.scores))
+    if model.links:
+        truth = in_labelled_classes(truth)
+        plain, after = (in_classes(boxes, truth.classes) for boxes in (model.links.mapped(plain), after))
     before = rule.apply(plain, limit)
 
     # A call takes ids where the model has them. Any other number stands for a class that it lacks.
-    labels, ids = model.labels_of(found), np.array(model.catalog.ids or range(len(model.catalog)))
+    labels, ids = model.labels_of(found), np.array(model.detector_classes.ids or range(len(model.detector_classes)))
     classes = np.where(labels < len(ids), ids.take(labels, mode="clip"), ids.max() + labels + 1)
 
     columns = features | (source_keywords(found) if model.sources else {})

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwise.data.sources import sources_of
+from boxwise.layout.links.judging import in_classes
 from boxwise.metrics.error_kinds import Kind
 from boxwise.report.runs import quietly
 from boxwise.report.study import Study
@@ -32,6 +33,7 @@ def source_shares(study: Study) -> list[SourceShare]:
     def share(at: int, name: str) -> SourceShare:
         alone = plain.apply(run.plain.take(sources_of(run.plain).index == at), run.limit)
         others = model.apply(run.found.take(given != at), max_boxes=run.limit, if_unlike="model")
+        others = in_classes(others, run.truth.classes) if model.links else others
         aps = (float(study.side("", kept).ap.mean()) for kept in (alone, others))
         kept = np.count_nonzero(study.sources_in(study.after)[shown] == name)
         return SourceShare(name, int(np.count_nonzero(given == at)), int(kept), *aps)

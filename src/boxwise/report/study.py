@@ -13,6 +13,7 @@ from boxwise.data.sources import sources_of
 from boxwise.grouping import Grouping, find_groups
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.classes import ClassMap
+from boxwise.layout.links.stage import Links
 from boxwise.layout.rules import ClassKey
 from boxwise.metrics.curves import Curve, OperatingPoint, Reliability, class_curves, pooled_curve, reliability
 from boxwise.metrics.error_kinds import Errors, Kind, errors_by_kind
@@ -90,7 +91,8 @@ class Study:
 
     Attributes:
         before, after: the baseline and the model.
-        labels: the positions in `truth.classes` of the judged classes: those with both boxes and objects.
+        labels: the positions in `truth.classes` of the judged classes: those with objects and, unless the model has
+            links, with boxes.
     """
 
     def __init__(
@@ -113,9 +115,11 @@ class Study:
         else:
             raise BoxwiseError(f"Expected a model, but got {type(model).__name__}. Open one with boxwise.load.")
         self.model, self.images, self.split, self.truth = model, images, split, self.run.truth
-        objects, detected = self.truth.labels[~self.truth.ignored], self.run.found.labels
-        self.objects = np.bincount(objects, minlength=len(self.truth.classes))
-        self.labels = np.flatnonzero(self.objects * np.bincount(detected, minlength=len(self.objects)))
+        count = len(self.truth.classes)
+        self.objects = np.bincount(self.truth.labels[~self.truth.ignored], minlength=count)
+        self._found = np.bincount(np.append(self.run.plain.labels, self.run.after.labels), minlength=count) > 0
+        # As in the fit, a model with links answers for every labelled class.
+        self.labels = np.flatnonzero(self.objects * (self._found | (self.links is not None)))
         if not len(self.labels):
             raise BoxwiseError(
                 f"There is nothing to report: {self.truth.source} has no object of a class that "
@@ -143,8 +147,12 @@ class Study:
 
     @property
     def unfound(self) -> tuple[ClassKey, ...]:
-        """The classes that have objects, but are left out for lack of any box."""
-        return self.truth.classes.take(np.flatnonzero((self.objects > 0) & ~self._judged)).keys
+        """The classes that have objects, but no box."""
+        return self.truth.classes.take(np.flatnonzero((self.objects > 0) & ~self._found)).keys
+
+    @property
+    def links(self) -> Links | None:
+        return None if self.is_joint else self.model.links
 
     @property
     def source_names(self) -> tuple[str, ...]:
@@ -188,11 +196,9 @@ class Study:
             return {"suppression": 0.0, "rescoring": float(last - first), "refinement": 0.0}
         before, after = self.before.kept, self.after.kept
         unmoved = replace(after, boxes=self.run.found.boxes[after.extras[ROW]])
-        steps = (
-            before.take(np.isin(before.extras[ROW], after.extras[ROW])),
-            unmoved.take(np.isin(after.extras[ROW], before.extras[ROW])),
-            unmoved,
-        )
+        # With links, one box of the input can come back under two classes.
+        old, new = (kept.extras[ROW] * len(self.objects) + kept.labels for kept in (before, after))
+        steps = before.take(np.isin(old, new)), unmoved.take(np.isin(new, old)), unmoved
         changes = np.diff([first, *(self.side("", kept).ap.mean() for kept in steps), last]).tolist()
         return {"suppression": changes[0] + changes[2], "rescoring": changes[1], "refinement": changes[3]}
 

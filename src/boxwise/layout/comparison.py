@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,12 +10,14 @@ from boxwise._support.spelling import setting
 from boxwise._support.text import printable, table
 from boxwise.baselines.tuner import Tuner, best_boxes
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.groups import Groups
 from boxwise.grouping import Grouping, find_groups
+from boxwise.layout.base import LayoutModel
+from boxwise.layout.links.fitting import link_classes
+from boxwise.layout.links.judging import in_classes
 from boxwise.metrics.ranking import gain_intervals, mean_over_classes
 from boxwise.pairing import pair
-
-if TYPE_CHECKING:
-    from boxwise.layout.base import LayoutModel
+from boxwise.pairing.names import positions_in
 
 _FAMILIES = {
     "tuned NMS": "nms",
@@ -30,7 +31,7 @@ _FAMILIES = {
 
 @dataclass(frozen=True)
 class Row:
-    """One method's figures, from 0 to 1, over the classes that the detector has.
+    """One method's figures, from 0 to 1, over the classes that the detector has, or that links are sought for.
 
     `gain` is its AP less that of the row named `against`. The 95% interval of that runs from `low` to `high`.
     """
@@ -88,10 +89,19 @@ class Comparison(list[Row]):
         return table(header, map(cells, self), text_columns=2) + "\n\n" + printable("\n".join(lines))
 
 
+def _tuner(found: Detections, truth: Truth, groups: Groups, seed: int) -> Tuner:
+    if not np.isin(truth.labels[~truth.ignored], found.labels).any():
+        raise BoxwiseError(
+            f"There is nothing to compare: {truth.source} has no object of a class that {found.source} has boxes of. "
+            "Give labelled images with detections."
+        )
+    return Tuner(found, truth, groups, seed)
+
+
 def compare(
     found: Detections,
     truth: Truth,
-    models: Mapping[str, "LayoutModel"] | None = None,
+    models: Mapping[str, LayoutModel] | None = None,
     seed: int = 0,
     *,
     against: str = "tuned NMS",
@@ -109,20 +119,21 @@ def compare(
         groups: what tells which images belong together, as for `fit`. So is `same_scenes`.
     """
     models = {} if models is None else models
-    if not (isinstance(models, Mapping) and all(hasattr(model, "explain") for model in models.values())):
+    if not (isinstance(models, Mapping) and all(isinstance(model, LayoutModel) for model in models.values())):
         raise BoxwiseError('Give the models to compare by name, as in {"new": boxwise.load("new.boxwise")}.')
-    found, truth = pair(found, truth)
+    found, truth = pair(found, truth, linking=True)
     if len(truth.images) < 2:
         raise BoxwiseError(f"{truth.source} has too few images to tune on some and score on others. Give more.")
-    if not np.isin(truth.labels[~truth.ignored], found.labels).any():
-        raise BoxwiseError(
-            f"There is nothing to compare: {truth.source} has no object of a class that {found.source} has boxes of. "
-            "Give labelled images with detections."
-        )
-    tuner = Tuner(found, truth, find_groups(found, truth, groups, same_scenes), seed)
-    judge, remarks = tuner.judge, [str(tuner.groups)] * bool(tuner.groups.basis)
+    grouped = find_groups(found, truth, groups, same_scenes)
+    remarks = [str(grouped)] * bool(grouped.basis)
+    if linked := link_classes(found, truth, grouped, seed):
+        given, tuner = linked.mapped, linked.tuner(linked.mapped, grouped, seed)
+        remarks.append("The hand-made methods get the detector's classes under the best map to the labelled ones.")
+    else:
+        given, tuner = found, _tuner(*pair(found, truth), grouped, seed)
+    judge = tuner.judge
 
-    entries = [("input as given", judge.rank(best_boxes(found, judge.limit)), "")]
+    entries = [("input as given", judge.rank(best_boxes(given, judge.limit)), "")]
     entries += [
         (name, judge.rank(tuner.held_out(kind)), str(tuner.best(kind)))
         for name, kind in _FAMILIES.items()
@@ -132,7 +143,13 @@ def compare(
         seen = model.share_fitted_on(truth)
         note = f"fitted on {seen:.0%} of these images or their scenes" if seen > 0.01 else ""
         remarks += [f"{name} was {note}, so its figures are too good to expect elsewhere."] * bool(note)
-        entries.append((name, judge.rank(model.apply(found, max_boxes=judge.limit, if_unlike="model")), note))
+        kept = model.apply(found, max_boxes=judge.limit, if_unlike="model")
+        if model.links is None:
+            # Pairing has settled which of the detector's classes are which of the truth's.
+            places = merger.places if linked and (merger := truth.classes.merger) else range(len(truth.classes))
+            labels = positions_in(range(len(truth.classes)), places)[kept.labels]
+            kept = kept.take(labels >= 0, labels=labels[labels >= 0], classes=judge.truth.classes)
+        entries.append((name, judge.rank(in_classes(kept, judge.truth.classes)), note))
     rankings = {name: ranking for name, ranking, _ in entries}
     if not isinstance(against, str) or against not in rankings:
         raise BoxwiseError(f"{setting('against')} takes the name of a row. Choose from {', '.join(rankings)}.")
