@@ -14,10 +14,12 @@ from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.collecting import Images, image_files
 from boxwise.adapters.onnx.whole import WholeGraph
 from boxwise.adapters.raw import Frame, size_of
+from boxwise.data.arrays import Kept
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections
 from boxwise.export.agreement import PIXEL_TOLERANCE, Agreement, agreement
 from boxwise.export.keeping import Keeping
+from boxwise.export.labels import ids_of, labels_by_source
 from boxwise.export.made_up import Feed, made_up_boxes, made_up_images
 from boxwise.export.whole import WholeBuilder
 from boxwise.formats import read_detections
@@ -33,12 +35,11 @@ _MOST_IMAGES = 100
 
 def check_post_processor(graph: onnx.ModelProto, model: LayoutModel, keeping: Keeping, given: Any) -> Agreement:
     """Compare on made-up boxes, and on any detections that are `given`."""
+    onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
 
     def compared(feeds: Iterable[Feed]) -> Agreement:
-        return _enough(
-            [(model(**feed, **keeping.options, if_unlike="model"), session.run(None, feed)) for feed in feeds]
-        )
+        return _enough([(called(model, feed, **keeping.options), session.run(None, feed)) for feed in feeds])
 
     agreed = compared(made_up_boxes(model))
     if given is None:
@@ -62,15 +63,38 @@ def check_whole(path: Path, builder: WholeBuilder, given: Images | None) -> Agre
     return _enough(pairs)
 
 
+def called(model: LayoutModel, feed: Feed, **options: Any) -> Kept:
+    """Call the model on a post-processor's inputs. Classes come back as the graph gives them."""
+    named = {"sources": np.array(model.sources.names)[feed["sources"]]} if "sources" in feed else {}
+    kept = model(**feed | named, **options, if_unlike="model")
+    if kept.classes.dtype.kind != "U" or not len(kept.classes):
+        return kept
+    labels = model._class_map.of_array(kept.classes)
+    ids = ids_of(model.catalog).take(labels, mode="clip")
+    return kept._replace(classes=np.where(labels < len(model.catalog), ids, feed["classes"][kept.index]))
+
+
 def feeds_of(found: Detections, model: LayoutModel) -> Iterator[Feed]:
     """Yield the post-processor's inputs for each image."""
-    found, known = in_pixels(found), model._class_map.known_ids
+    found, tables = in_pixels(found), labels_by_source(model)
+    settled = model.sources.settled(found)
+    batch = Batch.of(settled, model.labels_of(settled))
     # A class that the model lacks gets an id that it lacks.
-    ids = np.append(known[0, np.argsort(known[1])], known[0, -1] + 1 + np.arange(len(found.classes)))
-    columns = {"boxes": found.boxes, "scores": found.scores, "classes": ids[model.labels_of(found)]}
-    if model.sources:
-        batch = Batch.of(model.sources.settled(found))
-        columns |= {name: x for name, x in (("sources", batch.sources), ("windows", batch.windows)) if x is not None}
+    ids = np.tile(
+        max(map(max, filter(None, tables))) + 1 + np.arange(batch.labels.max(initial=0) + len(model.detector_classes)),
+        (len(tables), 1),
+    )
+    for own, table in zip(ids, tables, strict=True):
+        own[list(table.values())] = list(table)
+    classes = ids[batch.sources if len(tables) > 1 else 0, batch.labels]
+    given = {
+        "boxes": found.boxes,
+        "scores": found.scores,
+        "classes": classes,
+        "sources": batch.sources,
+        "windows": batch.windows,
+    }
+    columns = {name: column for name, column in given.items() if column is not None}
     for size, (start, stop) in zip(found.sizes, pairwise(found.offsets), strict=True):
         feed = {name: column[start:stop] for name, column in columns.items()}
         yield {name: x.astype("f4" if x.dtype.kind == "f" else "i8") for name, x in feed.items()} | {"size": size}

@@ -43,8 +43,8 @@ def inside_padding(pixels: Wire, padding: np.ndarray, tolerance: float) -> tuple
     """
     extent, corner = [], []
     for across in (1, 2):
-        # Extremes first: the rest then works on lines, and not on the whole input.
-        strays = np.maximum(pixels.max(axis=across) - padding[:, None], padding[:, None] - pixels.min(axis=across))
+        # A line's means tell it from padding, in one pass over the input.
+        strays = abs(pixels.sum(axis=across) / pixels.side(across) - padding[:, None])
         filled = (strays.max(axis=0) > tolerance).astype(FLOAT)
         first, last = filled.argmax(), (filled * filled.side() + positions(filled)).argmax()
         extent.append((last + 1 - first).astype(FLOAT))

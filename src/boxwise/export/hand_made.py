@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from boxwise.baselines.hand_made import HandMade
-from boxwise.data.detections import MAX_BOXES_PER_IMAGE
 from boxwise.export.boxes import BoxWires
-from boxwise.export.keeping import Keeping, probabilities
-from boxwise.export.operators import look_up, totals
+from boxwise.export.keeping import Depth
+from boxwise.export.operators import look_up, sigmoid, totals
 from boxwise.export.sources import size_seen
-from boxwise.export.suppress import Depth, clusters, soft_nms, survives, voted
+from boxwise.export.suppress import clusters, soft_nms, survives, voted
 from boxwise.export.wires import Wire, take
 from boxwise.layout.learned.features import log_odds
-from boxwise.layout.learned.model import Layout
 from boxwise.layout.learned.rankers import HandMadeRanker
 from boxwise.ops.fusion import fused_score
 from boxwise.ops.seams import cut_edges, on_tile
@@ -23,21 +21,12 @@ from boxwise.ops.seams import cut_edges, on_tile
 
 def hand_made_gains(found: BoxWires, size: Wire, ranker: HandMadeRanker, depth: Depth) -> BoxWires:
     """Return the method's boxes, with gains for scores. `found` comes best first."""
+    depth = Depth(depth.most, sigmoid(depth.exempt), sigmoid(depth.floor))
     kept = _run(ranker.method, found, size, depth)
     if ranker.method != ranker.nms:
         tuned_on, plain = np.append(ranker.had_truth, False), _run(ranker.nms, found, size, depth)
         kept = kept.only(look_up(tuned_on, kept.labels)).joined(plain.only(~look_up(tuned_on, plain.labels)))
     return replace(kept, scores=log_odds(kept.scores))
-
-
-def depth_for(model: Layout, keeping: Keeping) -> Depth:
-    """Say how far down a method must go for all that may be kept, in terms of its own scores."""
-    scores = np.linspace(0, 1, 10_001)
-    calibrated = probabilities(log_odds(scores), model._knots)
-    exempt, floor = (scores[max(np.sum(calibrated < at) - 2, 0)] for at in (keeping.exempt, keeping.floors.min()))
-    # Where boxes are dropped by class, any other may move up.
-    most = MAX_BOXES_PER_IMAGE if model._enforcer.drops_boxes else max(keeping.limit, model.max_boxes)
-    return Depth(most, exempt if keeping.exempt <= 1 else keeping.exempt, floor)
 
 
 def _run(method: HandMade, found: BoxWires, size: Wire, depth: Depth) -> BoxWires:

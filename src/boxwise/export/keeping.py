@@ -1,7 +1,7 @@
 """Which of a model's boxes the graph gives, and with what scores."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,20 @@ from boxwise.export.rules import obeying
 from boxwise.export.wires import Wire
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.calibration import LIKELY
+
+# What rounding may cost a gain.
+_SLACK = 1e-3
+
+
+class Depth(NamedTuple):
+    """How far down a model looks: at its first `most` boxes, and any that score `exempt`, but never below `floor`."""
+
+    most: int
+    exempt: float
+    floor: float
+
+    def reaches(self, place: Wire, score: Wire) -> Wire:
+        return ((place < self.most) | (score >= self.exempt)) & (score >= self.floor)
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,21 @@ class Keeping:
         floors = model._floors(options["min_score"], options["operating_point"], options["per_class"])
         limit = model._limit(options["max_boxes"], options["min_score"], options["operating_point"])
         return cls(options, floors.clip(-1, 2), *((model.max_boxes, LIKELY) if limit is None else (limit, 2.0)))
+
+    def depth(self, model: LayoutModel) -> Depth:
+        """Return the depth in terms of gains. Where rules drop boxes, any other may move up."""
+        most = MAX_BOXES_PER_IMAGE if model._enforcer.drops_boxes else max(self.limit, model.max_boxes)
+        return Depth(most, *(_gain_for(score, model._knots) - _SLACK for score in (self.exempt, self.floors.min())))
+
+
+def _gain_for(probability: float, knots: np.ndarray) -> float:
+    """Undo the calibration."""
+    if not 0 < probability < 1 - _SLACK:
+        return RULED_OUT if probability <= 0 else -RULED_OUT if probability > 1 else _gain_for(1 - 2 * _SLACK, knots)
+    log_odds = np.log(probability / (1 - probability))
+    piece = np.clip(np.searchsorted(knots[1], log_odds) - 1, 0, knots.shape[1] - 2)
+    width, rise = np.diff(knots)[:, piece]
+    return float(knots[0, piece] + (log_odds - knots[1, piece]) * width / rise)
 
 
 def finished(ranked: BoxWires, model: LayoutModel, keeping: Keeping) -> BoxWires:

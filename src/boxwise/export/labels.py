@@ -1,11 +1,33 @@
-"""From the class ids that a graph is given to the model's labels."""
+"""From the class ids that a graph is given to the model's labels, and from those to the ids that it gives."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from boxwise.export.operators import numbered, spread
+from boxwise.data.detections import Catalog
+from boxwise.export.boxes import BoxWires
+from boxwise.export.operators import look_up, numbered, spread
 from boxwise.export.wires import Wire, take
+from boxwise.layout.base import LayoutModel
+
+
+def labels_by_id(model: LayoutModel, keys: np.ndarray | None = None) -> dict[int, int]:
+    """Return the detector's label for each id that has one. `keys` are the classes that the ids stand for."""
+    class_map = model._detector_map
+    if keys is None:
+        return dict(class_map.known_ids.T.tolist())
+    return {at: label for at, label in enumerate(class_map.of_array(keys).tolist()) if label < len(class_map.catalog)}
+
+
+def labels_by_source(model: LayoutModel) -> list[dict[int, int]]:
+    """Return `labels_by_id` for each source where they number their classes differently, and else the one for all."""
+    numberings = model.sources.numberings
+    if not numberings:
+        return [labels_by_id(model)]
+    listed = {int(key) for numbering in numberings.values() for key in numbering if key.lstrip("-").isdecimal()}
+    ids = np.array(sorted(listed | {*labels_by_id(model)}))
+    named = (model.sources.class_names(ids, source) for source in model.sources.names)
+    return [{int(ids[at]): label for at, label in labels_by_id(model, keys).items()} for keys in named]
 
 
 def labels_of(ids: Wire, known: Mapping[int, int], count: int) -> Wire:
@@ -17,3 +39,12 @@ def labels_of(ids: Wire, known: Mapping[int, int], count: int) -> Wire:
         place += (take(padded, place + step) <= ids) * step
     labels = take([known[key] for key in padded.tolist()], place)
     return np.where(take(padded, place) == ids, labels, numbered(ids) + count)  # type: ignore[return-value]
+
+
+def ids_of(catalog: Catalog) -> np.ndarray:
+    return np.array(range(len(catalog)) if catalog.ids is None else catalog.ids)
+
+
+def answered(boxes: BoxWires, catalog: Catalog) -> Wire:
+    """Return the catalog's id for each box whose label it has. The others keep theirs."""
+    return np.where(boxes.labels < len(catalog), look_up(ids_of(catalog), boxes.labels), boxes.classes)  # type: ignore[return-value]

@@ -8,6 +8,7 @@ import numpy as np
 
 from boxwise._jit.values import WIDTH
 from boxwise.export.boxes import BoxWires, four_rows, touching
+from boxwise.export.keeping import Depth
 from boxwise.export.operators import look_up, spread, totals
 from boxwise.export.search import greedy_search
 from boxwise.export.suppress import survives
@@ -22,7 +23,7 @@ from boxwise.layout.learned.weights import Weights
 from boxwise.ops.geometry import intersection
 
 
-def learned_gains(found: BoxWires, size: Wire, weights: Weights, max_boxes: int) -> BoxWires:
+def learned_gains(found: BoxWires, size: Wire, weights: Weights, max_boxes: int, depth: Depth) -> BoxWires:
     """Return the candidates and the tail, with gains for scores. `found` comes best first."""
     ranks = np.flatnonzero(survives(found, weights.prune_ious))
     kept = found[ranks]
@@ -30,7 +31,9 @@ def learned_gains(found: BoxWires, size: Wire, weights: Weights, max_boxes: int)
     count = np.maximum(np.ceil(strong / WIDTH) * WIDTH, FEWEST_CANDIDATES)
     count = np.minimum(count, np.maximum(sure, room_for(max_boxes))).astype(INT)
     candidates, kinds = kept[:count], look_up(weights.kinds, kept.labels)
-    tail = replace(kept, scores=log_odds(kept.scores) + weights.tail[1] * (kinds >= 0))[count:]
+    gains = log_odds(kept.scores) + weights.tail[1] * (kinds >= 0)
+    reached = depth._replace(most=room_for(depth.most)).reaches(kept.places, gains)
+    tail = replace(kept, scores=gains).only(reached & (kept.places >= count))
     kinds, learned = np.maximum(kinds[:count], 0), (kinds >= 0)[:count].astype(FLOAT)
 
     scene = _scene(found, size, weights.prune_ious[-1])

@@ -7,6 +7,7 @@ from PIL import Image
 
 from boxwise.adapters.raw import Size
 from boxwise.data.scales import Squash
+from boxwise.export.labels import labels_by_source
 from boxwise.layout.base import LayoutModel
 
 # The objects in each made-up image. The last is more than the search reaches at any distance.
@@ -19,13 +20,14 @@ def made_up_boxes(model: LayoutModel) -> Iterator[Feed]:
     """Yield images of clustered boxes in the model's classes, and on its scale of scores."""
     rng, fitted = np.random.default_rng(0), model.sources
     size = np.float32(model.summary.usual_size or (640, 480))
+    used = _ids_in_use(model)
     for objects in _OBJECTS:
         owners = np.repeat(np.arange(objects), rng.integers(1, 12, objects))
         count, sides = len(owners), np.tile(rng.uniform(0.04, 0.3, (objects, 2)), 2)[owners]
         boxes = np.tile(rng.uniform(0, 0.7, (objects, 2)), 2)[owners] + sides * rng.normal(
             [0, 0, 1, 1], 0.06, (count, 4)
         )
-        ids = rng.choice(model._class_map.known_ids[0], 6)
+        ids = rng.choice(used, 6)
         classes = np.where(rng.random(count) < 0.8, rng.choice(ids, objects)[owners], rng.choice(ids, count))
         # Some boxes come under a second class.
         twins = np.flatnonzero((np.diff(owners) == 0) & (np.diff(classes) != 0))
@@ -44,6 +46,12 @@ def made_up_boxes(model: LayoutModel) -> Iterator[Feed]:
             )
             feed["boxes"] = feed["boxes"].clip(np.tile(feed["windows"][:, :2], 2), np.tile(feed["windows"][:, 2:], 2))
         yield feed
+
+
+def _ids_in_use(model: LayoutModel) -> list[int]:
+    """Return the ids that may lead to a box in the answer."""
+    linked = model.links and {*model.links.table.detected.tolist()}
+    return [key for table in labels_by_source(model) for key, label in table.items() if not linked or label in linked]
 
 
 def _unsquashed(log_odds: np.ndarray, squash: Squash) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
 from boxwise.export.boxes import BoxWires
+from boxwise.export.keeping import Depth
 from boxwise.export.operators import RULED_OUT, look_up
 from boxwise.export.search import greedy_search, same_box
 from boxwise.export.suppress import survives
@@ -16,7 +17,7 @@ from boxwise.layout.max_margin.inference import UNTIL_NO_GAIN
 from boxwise.layout.max_margin.scorer import Scorer, pruning_ious
 
 
-def max_margin_gains(found: BoxWires, scorer: Scorer) -> BoxWires:
+def max_margin_gains(found: BoxWires, scorer: Scorer, depth: Depth) -> BoxWires:
     """Return the candidates, with gains for scores. `found` comes best first, with the detector's own scores."""
     if scorer.local.shape[1] > GIVEN:
         raise BoxwiseError(
@@ -30,12 +31,10 @@ def max_margin_gains(found: BoxWires, scorer: Scorer) -> BoxWires:
         )
     kept = found.only(survives(found, pruning_ious(scorer.learned, scorer.nms_iou)))
     slope, bias = (look_up(scorer.local[:, column], kept.labels) for column in (SCORE, BIAS))
-    searched = (kept.places < scorer.room) | (scorer.squash(kept.scores) >= WORTH_SEARCHING)
-    searched &= look_up(scorer.learned, kept.labels)
+    worth = (kept.places < scorer.room) | (scorer.squash(kept.scores) >= WORTH_SEARCHING)
+    searched = worth & look_up(scorer.learned, kept.labels)
     kept = replace(kept, scores=score_feature(kept.scores, scorer.squash) * slope + bias)
-    windows = kept.only(searched)
+    windows, rest = kept.only(searched), kept.only(~searched & (worth | depth.reaches(kept.places, kept.scores)))
     gains = greedy_search(windows, windows.scores, [], scorer.table, UNTIL_NO_GAIN)
     best_label = np.where(same_box(windows[:, None].box, windows.box), gains, 2 * RULED_OUT).argmax(axis=1)
-    return replace(windows, scores=np.where(best_label == windows.places, gains, RULED_OUT)).joined(
-        kept.only(~searched)
-    )
+    return replace(windows, scores=np.where(best_label == windows.places, gains, RULED_OUT)).joined(rest)

@@ -1,6 +1,7 @@
 """What the graph does beyond arithmetic: sorting, looking up, reducing by owner, and looping."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,16 @@ def numbered(keys: Wire) -> Wire:
     ordered, order = node(op.top_k, keys, vector([keys.side()]), axis=0)
     changes = ordered != ordered[np.maximum(positions(keys) - 1, 0)]
     return scattered(order, order, changes.cumsum().astype(INT))
+
+
+def first_alike(*columns: Wire) -> Wire:
+    """Return, for each row, the first row that equals it in all the columns."""
+    order = positions(columns[0])
+    for column in columns:
+        order = order[best_first(column[order])]
+    before = order[np.maximum(positions(order) - 1, 0)]
+    starts = reduce(np.bitwise_or, (column[order] != column[before] for column in columns)) | (positions(order) == 0)
+    return scattered(order, order, order[np.flatnonzero(starts)][starts.cumsum().astype(INT) - 1])
 
 
 def repeat(step: Callable[..., Sequence[Any]], state: Sequence[Any], most: Any, going: Any = True) -> list[Wire]:

@@ -1,12 +1,13 @@
 """NMS, Soft-NMS, box voting and fusion in the graph. Boxes come best first."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import spox.opset.ai.onnx.v18 as op
 
 from boxwise.export.boxes import BoxWires, four_rows, touching, upright
+from boxwise.export.keeping import Depth
 from boxwise.export.operators import look_up, numbered, repeat, scattered, spread, totals
 from boxwise.export.wires import FLOAT, Wire, node
 from boxwise.ops.geometry import TINY, area, iou
@@ -37,17 +38,6 @@ def survives(found: BoxWires, ious: np.ndarray, groups: Wire | None = None) -> W
         else:
             kept = kept + own
     return kept > 0
-
-
-class Depth(NamedTuple):
-    """How far down to go: to the best `most` boxes and any others that score `exempt`, but never below `floor`."""
-
-    most: int
-    exempt: float
-    floor: float
-
-    def reaches(self, place: Wire, score: Wire) -> Wire:
-        return ((place < self.most) | (score >= self.exempt)) & (score >= self.floor)
 
 
 def soft_nms(found: BoxWires, sigma: float, depth: Depth) -> BoxWires:

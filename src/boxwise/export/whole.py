@@ -20,7 +20,7 @@ from boxwise.export.building import build, placeholder
 from boxwise.export.frames import FrameWires, Framing, inside_padding, units_of
 from boxwise.export.joining import INNER, joined, read_model
 from boxwise.export.keeping import Keeping
-from boxwise.export.labels import labels_of
+from boxwise.export.labels import labels_by_id, labels_of
 from boxwise.export.operators import positions, repeat, spread
 from boxwise.export.post import post_process
 from boxwise.export.raw import raw_boxes
@@ -59,7 +59,10 @@ class WholeBuilder:
         inputs = {image.name: _like(image, batch, None, None, None)}
         if self.framing.size_input:
             inputs[SIZES] = _like(ports[SIZES], batch, 2) if SIZES in ports else placeholder(INT, batch, 2)
-        outputs = {port.name: _like(port, batch, *[None] * self.blank[port.name].ndim) for port in graph.output}
+        prototypes = [name for name, output in self.blank.items() if output.ndim == 3]
+        passed_on = prototypes if self.extra_columns and len(prototypes) == 1 else []
+        read = [port for port in graph.output if port.name not in passed_on]
+        outputs = {port.name: _like(port, batch, *[None] * self.blank[port.name].ndim) for port in read}
 
         def one_image(at: Wire | None) -> Wire:
             def own(batched: Wire) -> Wire:
@@ -76,16 +79,14 @@ class WholeBuilder:
             count = inputs[image.name].side()
 
             def step(at: Wire, so_far: Wire) -> tuple[Any, Wire]:
-                return True, so_far + one_image(at) * (positions(so_far) == at)[:, None, None]
+                return True, so_far + one_image(at[0]) * (positions(so_far) == at)[:, None, None]
 
             result = repeat(step, [spread(0.0, count, *shape)], count)[0]
         ours = build(
             inputs | {INNER + name: wire for name, wire in outputs.items()}, {OUTPUT: (result, (batch, *shape))}
         )
-        # A segmentation model's prototypes.
-        passed_on = [name for name, output in self.blank.items() if output.ndim == 3 and self.extra_columns]
         metadata = self._metadata(batch)
-        whole = joined(self.network, ours, passed_on if len(passed_on) == 1 else [])
+        whole = joined(self.network, ours, passed_on)
         onnx.helper.set_model_props(whole, metadata)
         return whole
 
@@ -95,7 +96,10 @@ class WholeBuilder:
         proposals: Any = layout.read(outputs)
         source = frame._replace(extent=(1.0, 1.0)) if layout.in_shares else frame
         found = raw_boxes(proposals, frame._replace(extent=frame.size) if sized_by_detector else source)
-        found = replace(found, labels=labels_of(found.classes, self._known_labels(), len(model.catalog)))
+        found = replace(
+            found,
+            labels=labels_of(found.classes, labels_by_id(model, self.chooser._names), len(model.detector_classes)),
+        )
         kept = post_process(model, found, spread(stack(frame.size), 2), self.keeping)
         units = units_of(self.detector)
         boxes = np.stack(kept.box if units == "image" else source.to_network(kept.box), axis=1)
@@ -109,20 +113,12 @@ class WholeBuilder:
         table = concatenate(columns, axis=1) * (kept.rows >= 0)[:, None]
         return concatenate([table, spread(0.0, self.keeping.limit, 6 + self.extra_columns)])[: self.keeping.limit]
 
-    def _known_labels(self) -> dict[int, int]:
-        """Return the model's label for each of the detector's ids that it has one for."""
-        class_map, names = self.chooser.model._class_map, self.chooser._names
-        if names is None:
-            return dict(class_map.known_ids.T.tolist())
-        labels = class_map.of_array(names).tolist()
-        return {key: label for key, label in enumerate(labels) if label < len(class_map.catalog)}
-
     def _frame(self, pixels: Wire, size: Wire | None) -> FrameWires:
         preparation = self.detector.preparation
         extent, corner = (pixels.side(2).astype(FLOAT), pixels.side(1).astype(FLOAT)), (0.0, 0.0)
         if preparation.placing in ("centred", "corner"):
             levels = preparation.colours.levels
-            extent, corner = inside_padding(pixels, levels[:, self.framing.padding], np.diff(levels).min() / 2)
+            extent, corner = inside_padding(pixels, levels[:, self.framing.padding], np.diff(levels).min() / 10)
         return FrameWires(self.framing.assumed(extent) if size is None else (size[0], size[1]), extent, corner)
 
     def _metadata(self, batch: int | str) -> dict[str, str]:
