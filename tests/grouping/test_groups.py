@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -92,6 +93,15 @@ def test_groups_can_be_given_or_turned_off():
     for given in ("site", r"^site\d", r"(\d)-", {name: name[4] for name in truth.images.names}):
         assert same_partition(find_groups(found, truth, given).of_image, np.arange(40) % 4)
     assert len(find_groups(*video(clips=2, frames=20)[:2], "off")) == 40
+
+
+def test_a_field_of_a_coco_files_images_serves_as_a_column(tmp_path):
+    found, truth = made_up(20)
+    boxwise.write_truth(truth, path := tmp_path / "truth.json")
+    content = json.loads(path.read_text())
+    content["images"] = [image | {"video_id": at // 5} for at, image in enumerate(content["images"])]
+    path.write_text(json.dumps(content))
+    assert same_partition(find_groups(*boxwise.read_pair(found, path), "video_id").of_image, np.arange(20) // 5)
 
 
 @pytest.mark.parametrize(

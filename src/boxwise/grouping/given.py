@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
@@ -11,6 +13,10 @@ from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.grouping.families import numbered
 from boxwise.pairing.names import some
+
+
+class _Listing(msgspec.Struct):
+    images: list[dict[str, Any]]
 
 
 def given_groups(groups: Any, found: Detections | None, truth: Truth) -> tuple[np.ndarray, str]:
@@ -31,6 +37,8 @@ def given_groups(groups: Any, found: Detections | None, truth: Truth) -> tuple[n
         values, basis = [None] * len(keys), f"by the column {groups}"
         for boxes in sides[::-1]:
             _fill_from_column(values, boxes, groups)
+    elif by_id := _field_of_images(truth.source, groups):
+        values, basis = [by_id.get(str(id_)) for id_ in truth.images.ids or keys], f"by the field {groups}"
     else:
         values, basis = _matches(groups, keys), f"by the pattern {groups}"
     if all(value is None for value in values):
@@ -57,6 +65,17 @@ def _fill_from_column(values: list[Any], boxes: BoxSet, name: str) -> None:
                 f"{name}. An image belongs to one group, so give a column that is the same for all its boxes."
             )
         values[image] = text
+
+
+def _field_of_images(source: str, name: str) -> dict[Any, Any]:
+    """Return a field of a COCO file's images, such as `video_id`, by image id. Readers keep no such field."""
+    if not source.lower().endswith(".json") or not name.isidentifier():
+        return {}
+    try:
+        images = msgspec.json.decode(Path(source).read_text("utf-8-sig"), type=_Listing).images
+    except (OSError, UnicodeError, msgspec.DecodeError):
+        return {}
+    return {str(image.get("id")): image[name] for image in images if name in image}
 
 
 def _matches(pattern: str, keys: tuple) -> list[Any]:

@@ -27,8 +27,7 @@ _SCORERS = (
     Shrinkage(32, linear=1, hidden=30, per_kind=7, per_pair=15),
 )
 _CLASSES = "classes scored much alike", "each class scored its own way"
-# With a few hundred images, the first did best on average. Thousands earn the second.
-_TRUSTS = Trust(scores=0.65, edges=0.8), Trust(scores=1.0, edges=1.0), Trust(scores=0.25, edges=0.7)
+_OTHER_TRUSTS = Trust(scores=1.0, edges=1.0), Trust(scores=0.25, edges=0.7)
 # With fewer groups a gain must outlast their resampling, unless every fold shows this much of it.
 _FEW_GROUPS, _CLEAR_GAIN = 12, 0.01
 # A method's merit is its AP plus this much of its AP50, which users watch too.
@@ -67,14 +66,15 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
     narrow one over the tuned NMS. The margins did best on many small samples of the fit sets.
     """
     noise = _NOISE / math.sqrt(tuner.groups.weights @ tuner.judge.truth.counts)
-    rungs = len(_REFINERS) + len(_SCORERS) + len(_TRUSTS) - 1
+    rungs = len(_REFINERS) + len(_SCORERS) + len(_OTHER_TRUSTS)
     with progress("Learning", rungs * (tuner.folds.max() + 1) + 1) as advance:
         ladder = _Ladder(tuner, Trainer(tuner, class_count, seed), advance)
         edges = _best(*map(ladder.refining, _REFINERS), margin=2 * noise)
         scorers = [ladder.scorer(edges, shrinkage) for shrinkage in _SCORERS]
-        usual = [ladder.scoring(scorer, _TRUSTS[0], words) for scorer, words in zip(scorers, _CLASSES, strict=True)]
+        trust = Trust.usual(float(tuner.groups.weights.sum()))
+        usual = [ladder.scoring(scorer, trust, words) for scorer, words in zip(scorers, _CLASSES, strict=True)]
         at = int(_best(*usual, margin=noise) is usual[1])
-        others = (ladder.scoring(scorers[at], trust, _CLASSES[at]) for trust in _TRUSTS[1:])
+        others = (ladder.scoring(scorers[at], other, _CLASSES[at]) for other in _OTHER_TRUSTS)
         full = _best(usual[at], *others, margin=noise / 2)
         hand_made = ladder.hand_made("any", "learning did no better on these images.")
         winner = _best(full, edges, hand_made, margin=4 * noise)

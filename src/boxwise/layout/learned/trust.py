@@ -18,6 +18,12 @@ class Trust:
     scores: float
     edges: float
 
+    @classmethod
+    def usual(cls, images: float) -> "Trust":
+        """What did best on average in cross-validation. Past 500 distinct images, the doubt falls as the noise does."""
+        doubt = min(1, (500 / images) ** 0.5)
+        return cls(1 - 0.35 * doubt, 1 - 0.2 * doubt)
+
     def tempered(self, learned: Weights, prior: Weights) -> Weights:
         """The prior's networks are linear."""
         return learned._replace(
