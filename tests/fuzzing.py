@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from drawings import CVAT_IMAGES, CVAT_VIDEO, LABEL_STUDIO
 from PIL import Image
 from synthetic import made_up
 
@@ -23,6 +24,18 @@ from boxwise import formats
 from boxwise.formats import images
 
 INPUTS = Path(__file__).parent / "formats/inputs"
+# Each case's own input, and whether that holds the detections.
+_OF_TOOLS = {
+    "labelme-folder": ("truth", False),
+    "cvat-xml": ("annotations.xml", False),
+    "label-studio-json": ("truth.json", False),
+    "kitti-labels": ("label_2", False),
+    "text-name-score-corners": ("found", True),
+    "darknet-result-json": ("found.json", True),
+    "yolo-score-second-one-overhang": ("found", True),
+    "yolo-capitalised-splits": ("set", False),
+    "csv-windows-1252": ("found.csv", True),
+}
 _WORD = re.compile(rb'"[^"\n]*"|[-+\w.]+')
 _WORDS = [
     *b"nan inf -1 0 1 7 0.5 -0 1e400 1e39 1e-50 1e11 99999 2147483648 9223372036854775807 null true [] {}".split(),
@@ -180,7 +193,7 @@ class Target:
 
 def reader_targets(folder: Path) -> dict[str, Target]:
     """Write one valid input of each kind into `folder`. Whatever is read is also paired, and written again."""
-    for name in ("coco", "coco-by-file-name", "csv-from-a-spreadsheet", "voc", "yolo-polygons"):
+    for name in ("coco", "coco-by-file-name", "csv-from-a-spreadsheet", "voc", "yolo-polygons", *_OF_TOOLS):
         shutil.copytree(INPUTS / name, folder / name)
     results, truth = folder / "coco/found.json", folder / "coco/truth.json"
     yolo, voc, named = folder / "yolo-polygons", folder / "voc", folder / "coco-by-file-name/found.json"
@@ -214,7 +227,19 @@ def reader_targets(folder: Path) -> dict[str, Target]:
 
     tables = {"CSV": "found.csv", "Parquet": "found.parquet", "JSON Lines": "found.jsonl"}
     tables |= {"spreadsheet CSV": "csv-from-a-spreadsheet/found.csv", "COCO results": "coco/found.json"}
-    return {name: pairing(folder / file, folder / file) for name, file in tables.items()} | {
+    targets = {name: pairing(folder / file, folder / file) for name, file in tables.items()}
+    for name, (own, scored) in _OF_TOOLS.items():
+        case = folder / name
+        sides = (case / own, case / "truth.json") if scored else (case / "found.csv", case / own)
+        targets[name] = pairing(case / own, *sides)
+    for name, text in {
+        "drawn.xml": CVAT_IMAGES,
+        "video.xml": CVAT_VIDEO,
+        "drawn.json": json.dumps(LABEL_STUDIO),
+    }.items():
+        (folder / name).write_text(text)
+        targets[f"all shapes, {name}"] = Target(folder / name, partial(boxwise.read_truth, folder / name))
+    return targets | {
         "COCO results with names": pairing(named, named),
         "COCO truth": pairing(truth),
         "CSV truth": pairing(folder / "truth.csv", labels=folder / "truth.csv"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import sys
 import warnings
 from collections.abc import Iterator
@@ -75,6 +76,13 @@ def _from_files(size: str, found: Detections, truth: Truth, scratch: Path, comma
     yield Case(
         "evaluate, COCO JSON files", size, partial(boxwise.evaluate, *files), {"hotcoco": partial(_hotcoco, *files)}
     )
+    if size == "usual":
+        by_score, table = scratch / "by score.json", scratch / "results.parquet"
+        by_score.write_text(json.dumps(sorted(json.loads(results.read_text()), key=lambda row: -row["score"])))
+        boxwise.write_detections(found, table)
+        for feature, ours, theirs in (("JSON sorted by score", by_score, by_score), ("Parquet", table, results)):
+            peers = {"hotcoco, from JSON": partial(_hotcoco, theirs, labels)}
+            yield Case(f"evaluate, {feature}", size, partial(boxwise.evaluate, ours, labels), peers)
     if command:
         script = f"results_file, truth_file = {str(results)!r}, {str(labels)!r}{HOTCOCO}"
         ours = [sys.executable, "-m", "boxwise", "eval", str(results), str(labels), "--json"]

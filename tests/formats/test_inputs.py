@@ -13,7 +13,8 @@ def test_each_case_gives_its_stated_result(cli, file, tmp_path):
     case = json.loads(file.read_text(encoding="utf-8"))
     truth = file.parent / case["truth"]
     if case.get("convert_truth"):
-        assert cli("convert", truth, "-o", truth := tmp_path / "truth.json").status == 0
+        assert cli("convert", truth, "-o", tmp_path / "truth.json").status == 0
+        truth = tmp_path / "truth.json"
     run = cli("eval", file.parent / case["detections"], truth, "--json")
     if "AP" in case and not (run.status and "or_error_mentions" in case):
         figures = json.loads(run.out)

@@ -1,4 +1,5 @@
 import csv
+import inspect
 import json
 
 import numpy as np
@@ -6,7 +7,17 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from boxwise import BoxwiseError, BoxwiseWarning, read_detections, read_truth, write_detections
+from boxwise import (
+    BoxwiseError,
+    BoxwiseWarning,
+    convert,
+    evaluate,
+    read_detections,
+    read_pair,
+    read_truth,
+    stream,
+    write_detections,
+)
 from boxwise.formats import to_frame
 
 
@@ -171,3 +182,62 @@ def test_a_broken_json_line_is_named(tmp_path):
     (tmp_path / "a.jsonl").write_text(f"{row}\n\n{row[:-5]}\n")
     with pytest.raises(BoxwiseError, match="line 3"):
         read_detections(tmp_path / "a.jsonl")
+
+
+ONE_BOX = {"image": ["a"], "x1": [1.0], "y1": [2.0], "x2": [30.0], "y2": [40.0]}
+
+
+def test_an_empty_score_column_means_truth(tmp_path):
+    (tmp_path / "a.csv").write_text("image,class,score,x1,y1,x2,y2\na,x,,1,2,30,40\n")
+    assert len(read_truth(tmp_path / "a.csv")) == 1
+
+
+def test_open_images_is_converted_as_truth(case, tmp_path):
+    written = convert(case("open-images-unknown-flag") / "truth.csv", tmp_path / "a.json", image_size=(320, 240))[""]
+    assert not written.ignored.any()
+
+
+def test_sources_windows_and_groups_stay_extras():
+    extras = {"source": ["tile"], "video": ["v"], "scene": [4]} | {
+        f"window_{side}": [500] for side in list(ONE_BOX)[1:]
+    }
+    found = read_detections(pl.DataFrame(extras | ONE_BOX | {"score": [0.5]}))
+    assert (found.boxes.tolist(), len(found.classes)) == ([[1, 2, 30, 40]], 1)
+    assert to_frame(found).select(list(extras)).to_dict(as_series=False) == extras
+
+
+def test_a_likely_class_column_under_another_name_is_pointed_out(table):
+    with pytest.warns(BoxwiseWarning, match="If species holds the classes"):
+        read_detections(pl.read_csv(table).rename({"class": "species"}))
+
+
+@pytest.mark.parametrize("corners", [(151.2093, -33.8688, 151.2094, -33.8687), (5e5, 5400000.1, 500004, 5400003.3)])
+def test_map_coordinates_are_refused(corners):
+    with pytest.raises(BoxwiseError, match="degrees or map"):
+        read_truth(pl.DataFrame([("a", *corners)], schema=list(ONE_BOX), orient="row"))
+
+
+def test_partitions_are_columns_also_when_streamed(case, monkeypatch):
+    folder = case("parquet-partitioned")
+    (folder / "found/class=person/latest.parquet").symlink_to("00000000.parquet")
+    whole = evaluate(folder / "found", folder / "truth.json")
+    monkeypatch.setattr(stream, "MOST_ROWS_READ_WHOLE", 0)
+    assert (
+        stream.evaluate_file(folder / "found", folder / "truth.json").ap == whole.ap == pytest.approx(0.4606, abs=1e-4)
+    )
+
+
+def test_a_failed_parquet_write_is_one_clear_error(table, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise pl.exceptions.ComputeError("parquet: underlying IO error: No space left on device")
+
+    monkeypatch.setattr(pl.DataFrame, "write_parquet", fail)
+    with pytest.raises(BoxwiseError, match=r"Cannot write.*No space left"):
+        write_detections(read_detections(table), tmp_path / "out.parquet")
+    assert not (tmp_path / "out.parquet").exists()
+
+
+def test_readers_show_their_keywords():
+    for function in (read_detections, read_pair, convert):
+        assert inspect.signature(function).parameters["class_offset"].default is None
+        assert "class_offset" in function.__doc__

@@ -1,6 +1,6 @@
 import pytest
 
-from boxwise import BoxwiseError, read_detections, read_truth
+from boxwise import BoxwiseError, BoxwiseWarning, read_detections, read_truth
 from boxwise.formats import read_pair, voc
 
 RESAVED = {
@@ -116,3 +116,47 @@ def test_mot_from_a_spreadsheet(sequence):
 def test_swapped_mot_files_are_noticed(sequence):
     with pytest.raises(BoxwiseError, match="order"):
         read_pair(sequence / "gt/gt.txt", sequence / "det/det.txt")
+
+
+def voc_folder(folder, starts):
+    for at, start in enumerate(starts):
+        box = f"<xmin>{start}</xmin><ymin>20</ymin><xmax>90</xmax><ymax>90</ymax>"
+        (folder / f"{at}.xml").write_text(
+            f"<annotation><object><name>x</name><bndbox>{box}</bndbox></object></annotation>"
+        )
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("starts", "option", "first"),
+    [
+        ([10, 20, 30], None, 1),
+        ([10, 20, 30], 0, 0),
+        ([10, 0, 0], None, 0),
+        ([10, 0, 0], 1, 1),
+        ([10, 0, 1, 1], None, 1),
+        ([10.25, 20.5, 30.75], None, 0),
+        ([10, 20.5, 30], None, 1),
+    ],
+)
+def test_voc_counts_pixels_as_the_files_show(tmp_path, starts, option, first):
+    assert read_truth(voc_folder(tmp_path, starts), truth_pixels_from=option).boxes[0, 0] == starts[0] - first
+
+
+def test_one_box_at_zero_only_raises_a_doubt(tmp_path):
+    with pytest.warns(BoxwiseWarning, match="truth_pixels_from=0"):
+        assert read_truth(voc_folder(tmp_path, [10, 0, 30])).boxes[0, 0] == 9
+
+
+def test_mot_from_cvat_counts_from_zero_and_its_detections_follow(sequence):
+    (sequence / "gt/labels.txt").write_text("a\nb\nc\nd\ne\nf\ng\n")
+    found, truth = read_pair(sequence / "det/det.txt", sequence, class_map={1: "a"})
+    assert truth.boxes[0].tolist() == found.boxes[0].tolist() == [11, 21, 41, 81]
+
+
+@pytest.mark.parametrize(("name", "ignored"), [("MOT17-02", [False, True]), ("MOT20-02", [False, True, True])])
+def test_distractors_are_those_of_trackeval(sequence, name, ignored):
+    (sequence / "seqinfo.ini").write_text(f"[Sequence]\nname={name}\nseqLength=1\n")
+    marks = ["1,1", "0,7", "0,6", "0,3", "0,1"]
+    (sequence / "gt/gt.txt").write_text("".join(f"1,{at},11,21,30,60,{mark},1\n" for at, mark in enumerate(marks)))
+    assert read_truth(sequence).ignored.tolist() == ignored

@@ -1,9 +1,10 @@
+import json
 import shutil
 
 import pytest
 from PIL import Image
 
-from boxwise import BoxwiseError, read_detections, read_truth, write_detections
+from boxwise import BoxwiseError, BoxwiseWarning, read_detections, read_truth, write_detections
 from boxwise.formats import find_images, yolo_set
 
 
@@ -98,7 +99,7 @@ def test_labels_are_shares_of_the_upright_image(case, assert_clean):
 def test_labels_without_images_ask_for_what_is_missing(case, assert_clean):
     folder = case("yolo")
     shutil.rmtree(folder / "set/images")
-    with pytest.raises(BoxwiseError, match="--image-size"):
+    with pytest.raises(BoxwiseError, match="image_size="):
         assert_clean(folder / "found", folder / "set/data.yaml")
     with pytest.raises(BoxwiseError, match=r"\(empty\).*extra_images='empty'"):
         assert_clean(folder / "found", folder / "set/data.yaml", image_size=(1000, 800))
@@ -174,3 +175,63 @@ def test_images_are_found_under_the_names_of_their_truth(case):
         images, files = find_images(truth)
         assert images == read_truth(truth).images
         assert files == [folder / "images/val" / name for name in images.names]
+
+
+@pytest.fixture
+def two_sets(case, tmp_path, monkeypatch):
+    """The data set in Ultralytics' folder, and a project that has one of its images as a set of its own."""
+    right, project = shutil.copytree(case("yolo") / "set", tmp_path / "store/right"), tmp_path / "project"
+    shutil.copytree(right, project, ignore=shutil.ignore_patterns("0002*", "0010*", "empty*", "site*"))
+    (tmp_path / "Ultralytics").mkdir()
+    (tmp_path / "Ultralytics/settings.json").write_text(json.dumps({"datasets_dir": str(right.parent)}))
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
+    return project
+
+
+def test_path_is_looked_up_as_ultralytics_does(two_sets, monkeypatch):
+    def images(path, name="data.yaml"):
+        (two_sets / name).write_text(f"path: {path}\nval: images/val\n")
+        return len(read_truth(two_sets / name).images)
+
+    assert images("right") == 5
+    monkeypatch.chdir(two_sets.parent)
+    assert images("store/right") == 5
+    with pytest.raises(BoxwiseError, match=r"gone.images.val, which is not in"):
+        images("gone", "other.yaml")
+    with pytest.warns(BoxwiseWarning, match="same data set"):
+        assert images("/content/gone") == 1
+    (two_sets.parent / "store/bare").mkdir()
+    with pytest.raises(BoxwiseError, match="bare"):
+        images("bare")
+
+
+def test_lists_of_images_need_no_images(case, assert_clean):
+    folder = case("yolo") / "set"
+    files = sorted(f"images/val/{file.name}" for file in (folder / "images/val").iterdir())
+    (folder / "data.yaml").write_text(f"Val: {files}\nNames: [person, hard hat, grúa]", "utf-8")
+    assert_clean(folder.parent / "found", folder)
+    shutil.rmtree(folder / "images")
+    (folder / "list.txt").write_text("".join(f"data/{file}\n" for file in files))
+    (folder / "data.yaml").write_text("val: list.txt\nnames: [person, hard hat, grúa]", "utf-8")
+    assert_clean(folder.parent / "found", folder, image_size=(1000, 800))
+
+
+def test_an_image_type_that_cannot_be_read_is_named(case):
+    folder = case("yolo") / "set"
+    (folder / "images/val/0002.jpg").rename(folder / "images/val/0002.HEIC")
+    with pytest.raises(BoxwiseError, match=r"0002.HEIC is of an image type"):
+        read_truth(folder)
+
+
+def test_repeats_are_left_out_but_not_other_polygons_of_one_extent(tmp_path):
+    square, other = "0 .1 .1 .5 .1 .5 .5 .1 .5 .1 .3\n", "0 .1 .1 .5 .1 .5 .5 .1 .5 .2 .3\n"
+    (tmp_path / "a.txt").write_text(square + other + square.replace(".3", "0.30"))
+    (tmp_path / "b.txt").write_text(square)
+    with pytest.warns(BoxwiseWarning, match="1 lines"):
+        assert read_truth(tmp_path).counts.tolist() == [2, 1]
+
+
+def test_rotated_boxes_are_said_to_be_so(tmp_path):
+    (tmp_path / "a.txt").write_text("0 0.5 0.3 0.7 0.5 0.5 0.7 0.3 0.5\n")
+    with pytest.warns(BoxwiseWarning, match="rotated"):
+        assert read_truth(tmp_path, image_size=(10, 10)).boxes.round().tolist() == [[3, 3, 7, 7]]

@@ -108,7 +108,7 @@ def test_a_class_under_another_name_is_pointed_out():
 
 @pytest.mark.parametrize("box_format", ["xywh", "cxcywh", "yxyx"])
 def test_misread_boxes_are_stopped(box_format):
-    with pytest.raises(BoxwiseError, match=f"--box-format {box_format}"):
+    with pytest.raises(BoxwiseError, match=f"box_format='{box_format}'"):
         pair(replace(FOUND, boxes=from_corners(FOUND.boxes, box_format)), NUMBERED)
 
 
@@ -130,7 +130,7 @@ def test_image_ids_may_be_the_numbers_in_file_names():
 def test_shifted_image_ids_are_stopped(offset):
     truth = replace(NUMBERED, images=Catalog(TRUTH.images.ids))
     shifted = replace(FOUND, images=Catalog(tuple(key - offset for key in TRUTH.images.ids)))
-    with pytest.raises(BoxwiseError, match=f"--image-offset {offset}"):
+    with pytest.raises(BoxwiseError, match=f"image_offset={offset}"):
         pair(shifted, truth)
     assert_paired(shifted, truth, image_offset=offset)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath, refuse_overwrite
+from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.formats import converting
 from boxwise.formats.converting import check_output as check_output
@@ -31,7 +32,7 @@ def _count_empty_boxes(boxes: BoxSet, refuse_most: bool = False) -> None:
     counted = f"{count:,} of the {len(boxes):,} boxes in {boxes.source} are inverted or empty"
     if refuse_most and count > max(5, len(boxes) / 2):
         raise BoxwiseError(
-            f"{counted}. If their numbers are not what the format says, give --box-format, such as xywh."
+            f"{counted}. If their numbers are not what the format says, give {setting('box_format')}, such as xywh."
         )
     warn(f"{counted}, and overlap nothing.")
 

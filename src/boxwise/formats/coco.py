@@ -250,7 +250,7 @@ def _listed_classes(entries: list[Category], path: Path) -> tuple[Catalog, list[
     return Catalog(ids, tuple(n if last[n] == at else f"{n} ({keys[at]})" for at, n in enumerate(names))), keys
 
 
-def _grouped(keys: list[Key], names: list[str | None]) -> tuple[list[int | str], list[str] | None, np.ndarray]:
+def _grouped(keys: list[Any], names: list[str | None]) -> tuple[list[int | str], list[str] | None, np.ndarray]:
     """Return the distinct keys, their names if all have one, and each row's position. Names outrank keys."""
     named = bool(names) and None not in names
     if not named:

@@ -17,14 +17,14 @@ MAX_CVAT_BYTES = 512 << 20
 
 
 def read(path: Path, hints: Hints) -> BoxSet:
-    root, shapes = parse_xml(path, "annotations", MAX_CVAT_BYTES), Shapes(str(path))
+    root, shapes, frames = parse_xml(path, "annotations", MAX_CVAT_BYTES), Shapes(str(path)), None
     if (sheets := root.findall("image")) and root.find("track") is not None:
         raise BoxwiseError(f"{path} has both images and tracks. Export it again, as CVAT for images.")
     try:
         if sheets:
             _add_images(_of_split(sheets, hints.split, path), shapes)
         else:
-            _add_video(root, shapes)
+            frames = _add_video(root, shapes)
     except BoxwiseError:
         raise
     except (KeyError, ValueError) as error:
@@ -34,7 +34,8 @@ def read(path: Path, hints: Hints) -> BoxSet:
     # The parts of a skeleton are labels too. CVAT numbers the others in this order when it exports YOLO.
     labels = (label for label in root.iterfind("meta/*/labels/label") if not label.findtext("parent"))
     names = tuple(dict.fromkeys(label.findtext("name", "").strip() for label in labels))
-    return shapes.boxes(hints, Catalog(tuple(range(len(names))), names, counted_from=0))
+    classes = Catalog(tuple(range(len(names))), names, counted_from=0)
+    return shapes.boxes(hints, classes, images=Catalog(frames, tuple(shapes.names)))
 
 
 def _of_split(sheets: list[Element], split: str | None, path: Path) -> list[Element]:
@@ -59,8 +60,8 @@ def _add_images(sheets: list[Element], shapes: Shapes) -> None:
                 _add_shape(shapes, image, shape, shape.attrib)
 
 
-def _add_video(root: Element, shapes: Shapes) -> None:
-    """Frames count from 0, and are named as in CVAT's other exports. A track lists every frame that it is in."""
+def _add_video(root: Element, shapes: Shapes) -> tuple[int, ...]:
+    """Return the frames, which count from 0 and are named as in CVAT's other exports. Tracks list all their frames."""
     tracks = root.findall("track")
     if len(root.findall("meta/project/tasks/task")) > 1:
         raise BoxwiseError(f"{shapes.source} has several videos. Export it as CVAT for images, or one task at a time.")
@@ -79,6 +80,7 @@ def _add_video(root: Element, shapes: Shapes) -> None:
         for shape in track:
             if shape.tag != "attribute" and shape.get("outside") != "1":
                 _add_shape(shapes, images[int(shape.attrib["frame"])], shape, track.attrib)
+    return tuple(images)
 
 
 def _add_shape(shapes: Shapes, image: int, shape: Element, owner: dict[str, str]) -> None:

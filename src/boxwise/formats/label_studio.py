@@ -137,9 +137,9 @@ def _add_task(shapes: Shapes, name: str, regions: list[Region]) -> None:
                 raise KeyError("original_width")
             labels = next((value[key] for key in _LABELS if value.get(key)), [first.from_name])
             score = value.get("score") if first.score is None else first.score
-            details = _outline(value, size[0] / 100, size[1] / 100) | {"score": score and float(score)}
+            outline = _outline(value, size[0] / 100, size[1] / 100)
             for label in [labels] if isinstance(labels, str) else labels:
-                shapes.add(image, str(label), **details)
+                shapes.add(image, str(label), score=None if score is None else float(score), **outline)
 
 
 def _outline(value: dict[str, Any], across: float, down: float) -> dict[str, Any]:

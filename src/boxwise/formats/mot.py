@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
 from boxwise.formats.extras import short_decimals, track_ids
 from boxwise.formats.folders import file_stems, write_text
@@ -60,9 +61,12 @@ def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
     frames, scores = words.whole_column(0, "frame", 0, MAX_FRAMES), words.column(6, "score")
     width = int(words.widths.min()) if len(words) else 0
     flags_only = bool(np.isin(scores, (-1, 0, 1)).all())
-    is_truth = files[0].name == "gt.txt" or (
-        flags_only and (hints.scored is False or (not hints.scored and width == 9))
+    signs = (
+        flags_only,
+        hints.scored is False,
+        files[0].name == "gt.txt" or (flags_only and hints.scored is None and width == 9),
     )
+    is_truth = sum(signs) >= 2
     corners = to_corners(words.boxes(2), hints.box_format or "xywh")
     # CVAT adds this list, and counts from 0.
     names_file = files[0].with_name("labels.txt")
@@ -172,6 +176,8 @@ def write(boxes: BoxSet, path: Path) -> None:
             name = folder or "sequence"
             write_text(path / (f"{name}/gt/gt.txt" if isinstance(boxes, Truth) else f"{name}.txt"), "".join(text))
     elif len(texts) > 1:
-        raise BoxwiseError(f"{boxes.source} has several sequences. Write them to a folder, with --to mot.")
+        raise BoxwiseError(
+            f"{boxes.source} has several sequences. Write them to a folder, with {setting('to', 'mot')}."
+        )
     else:
         write_text(path, "".join(lines))

@@ -13,10 +13,10 @@ def pixel_count(starts: np.ndarray, hints: Hints, source: str, marked: bool = Fa
     `starts` are the boxes' left and top edges, which pile up on the first pixel where objects leave the image.
     `marked` says that the file bears another sign of a tool that counts from 0.
     """
-    zeros, ones, beyond = (np.count_nonzero(at_edge.any(axis=1)) for at_edge in (starts == 0, starts == 1, starts < 0))
+    zeros, ones, beyond = (int(edge.any(axis=1).sum()) for edge in (starts == 0, starts == 1, starts < 0))
     if hints.pixels_from is not None:
         first = hints.pixels_from
-    elif ones > max(1, zeros, beyond):
+    elif ones > max(1, zeros, beyond) and not marked:
         first = 1
     elif marked or zeros > max(1, ones, beyond):
         first = 0

@@ -61,7 +61,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.extra_images not in (None, "ignore", "empty"):
-            raise BoxwiseError(f"--extra-images is {self.extra_images!r}. Choose ignore or empty.")
+            raise BoxwiseError(f"{setting('extra_images')} is {self.extra_images!r}. Choose ignore or empty.")
         for keyword in ("pixels_from", "truth_pixels_from"):
             if getattr(self, keyword) not in (None, 0, 1):
                 raise BoxwiseError(f"{setting(keyword)} is {getattr(self, keyword)!r}. Choose 0 or 1.")
@@ -89,9 +89,13 @@ class Options:
         With `own_class_ids`, the classes do not take the ids of a COCO file given as `images`.
         """
         if self.image_offset:
-            boxes = replace(boxes, images=_shifted(boxes.images, self.image_offset, "--image-offset", boxes.source))
+            boxes = replace(
+                boxes, images=_shifted(boxes.images, self.image_offset, setting("image_offset"), boxes.source)
+            )
         if self.class_offset:
-            boxes = replace(boxes, classes=_shifted(boxes.classes, self.class_offset, "--class-offset", boxes.source))
+            boxes = replace(
+                boxes, classes=_shifted(boxes.classes, self.class_offset, setting("class_offset"), boxes.source)
+            )
         boxes = self.named(boxes)
         if self.class_map or self.class_offset:
             changes = {str(old): str(new) for old, new in (self.class_map or {}).items()}
@@ -143,7 +147,9 @@ def shows_options(function: Function) -> Function:
 
 def _shifted(catalog: Catalog, offset: int, option: str, source: str) -> Catalog:
     if catalog.ids is None or abs(offset) > 2**60:
-        raise BoxwiseError(f"{option} {offset} cannot be added to {some(catalog.keys)} of {source}. Leave it out.")
+        raise BoxwiseError(
+            f"{option} is {offset}, which cannot be added to {some(catalog.keys)} of {source}. Leave it out."
+        )
     return Catalog(tuple(key + offset for key in catalog.ids), catalog.names)
 
 
@@ -170,12 +176,14 @@ def class_list(given: Any) -> Catalog:
 def _named(boxes: Boxes, names: Catalog) -> Boxes:
     ids, known = boxes.classes.ids, names.ids or (0,)
     if ids is None:
-        raise BoxwiseError(f"{boxes.source} has class names, not ids. Use --class-map in place of --class-names.")
+        raise BoxwiseError(
+            f"{boxes.source} has class names, not ids. Use {setting('class_map')} in place of {setting('class_names')}."
+        )
     used = [ids[at] for at in np.flatnonzero(np.bincount(boxes.labels))]
     if outside := [key for key in used if not min(known) <= key <= max(known)]:
         raise BoxwiseError(
             f"{boxes.source} has the class id {outside[0]}, but the names given are for {min(known)} to {max(known)}. "
-            "Give the detector's own names, or correct the ids with --class-offset."
+            f"Give the detector's own names, or correct the ids with {setting('class_offset')}."
         )
     # A detector trained on COCO's 91 ids now and then predicts one of the gaps.
     gaps = tuple(sorted(set(used) - set(known)))
@@ -191,7 +199,7 @@ def _renamed(boxes: Boxes, changes: dict[str, str], offset: int) -> Boxes:
         changes.get(str(key), changes.get(str(number), str(key))) for key, number in zip(old.keys, ids, strict=True)
     ]
     if len(boxes) and (unused := sorted(changes.keys() - set(map(str, (*old.keys, *ids))))):
-        warn(f"--class-map names {some(unused)}, which {boxes.source} does not have.")
+        warn(f"{setting('class_map')} names {some(unused)}, which {boxes.source} does not have.")
     first = dict(zip(keys[::-1], ids[::-1], strict=True))
     distinct = list(dict.fromkeys(keys))
     if old.names is None and all(key.removeprefix("-").isdecimal() and len(key) < 18 for key in distinct):
@@ -208,8 +216,8 @@ def _renamed(boxes: Boxes, changes: dict[str, str], offset: int) -> Boxes:
 def _not_listed(boxes: Boxes, images: np.ndarray, reference: Reference) -> BoxwiseError:
     return BoxwiseError(
         f"{len(images):,} images of {boxes.source} ({some(boxes.images.take(images[:5]).keys)}) are not in "
-        f"{reference.source} ({some(reference.images.keys)}). Give the right --images and --split or, to leave some "
-        "out, --extra-images ignore."
+        f"{reference.source} ({some(reference.images.keys)}). Give the right {setting('images')} and "
+        f"{setting('split')} or, to leave some out, {setting('extra_images', 'ignore')}."
     )
 
 

@@ -22,7 +22,7 @@ LARGEST_ID = 2**62
 MAX_FRAMES = 2_000_000
 
 # Bytes that are no UTF-8 are what Excel and Notepad save on Western Windows.
-codecs.register_error("boxwise", lambda error: (error.object[error.start : error.end].decode("cp1252"), error.end))  # type: ignore[attr-defined]
+codecs.register_error("boxwise", lambda error: (error.object[error.start : error.end].decode("cp1252"), error.end))  # type: ignore[attr-defined, union-attr, unused-ignore]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
+from boxwise._support.spelling import setting
 from boxwise.data.detections import Catalog
 from boxwise.formats.images import image_sizes, list_images
 from boxwise.formats.listing import images_of
@@ -108,6 +109,6 @@ def _all_of(files: list[Path | None], images: Catalog, place: AnyPath) -> list[P
     if None in files:
         raise BoxwiseError(
             f"Cannot find the image {images.keys[files.index(None)]} in or beside {place}. "
-            "Give the folder that has the images, with --images."
+            f"Give the folder that has the images, with {setting('images')}."
         )
     return [file for file in files if file is not None]

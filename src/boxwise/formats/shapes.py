@@ -32,7 +32,7 @@ def turned_extents(corners: np.ndarray, degrees: np.ndarray, source: str, oval: 
     """Return the upright extents of boxes, or of the ovals in them, that are turned about their centres."""
     if not degrees.any():
         return corners
-    warn_of_rotation(np.count_nonzero(degrees % 90), source)
+    warn_of_rotation(int(np.count_nonzero(degrees % 90)), source)
     centres, halves = (corners[:, :2] + corners[:, 2:]) / 2, (corners[:, 2:] - corners[:, :2]) / 2
     along = np.abs(np.cos(np.radians(degrees)))[:, None] * halves
     across = np.abs(np.sin(np.radians(degrees)))[:, None] * halves[:, ::-1]

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Catalog, Truth
 from boxwise.formats.extras import short_decimals
 from boxwise.formats.folders import file_stems, write_text
@@ -127,6 +128,7 @@ def read(path: Path, hints: Hints) -> BoxSet:
     corners = np.stack([np.minimum(x1, x2), np.minimum(y1, y2), np.maximum(x1, x2), np.maximum(y1, y2)], axis=1)
     # Fractions are no pixel indices.
     continuous = "boxwise" not in writers and 2 * np.any(corners % 1, axis=1).sum() > len(corners)
+    continuous &= np.count_nonzero(corners[:, :2] == 1) < 2
     first, counting = pixel_count(
         corners[:, :2], hints, str(path), continuous or 2 * writers.count("CVAT") > len(writers)
     )
@@ -254,7 +256,7 @@ def write_splits(splits: Mapping[str, tuple[Truth, Sequence[Path] | None]], path
             if other != split and (file is None or file != other_file):
                 raise BoxwiseError(
                     f"The splits {other} and {split} both have an image {name}, and VOC keeps all in one folder. "
-                    "Convert one at a time, with --split."
+                    f"Convert one at a time, with {setting('split')}."
                 )
             if file is not None:
                 copy = path / "JPEGImages" / (name + file.suffix)

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Catalog, Detections
 from boxwise.formats.folders import write_text
 from boxwise.formats.grammar import Check, TextFormat
@@ -90,7 +91,8 @@ def _doubt(words: Words, listing: Listing, hints: Hints) -> str:
     if np.mean(words.widths > 6) > 0.5 or list(listing.names) == [""]:
         return "it is not named like comp4_det_test_CLASS.txt"
     firsts, files = _both_likenesses(words, listing)
-    return "its files are named after images" if files > firsts or listing.images else ""
+    by_image = files > firsts and (firsts < Likeness.SHARED_START or files == Likeness.FILE_NAMES)
+    return "its files are named after images" if by_image or listing.images else ""
 
 
 def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
@@ -133,5 +135,5 @@ def write(found: Detections, path: Path) -> None:
         name = re.sub(r'[\x00-\x1f<>:"|?*/\\%]', lambda match: quote(match[0], safe=""), str(key))
         file = path / f"comp4_det_test_{name}.txt"
         if file.exists():
-            raise BoxwiseError(f"Two classes would be written to {file.name}. Rename one with --class-map.")
+            raise BoxwiseError(f"Two classes would be written to {file.name}. Rename one with {setting('class_map')}.")
         write_text(file, "".join(lines[order[cuts[at] : cuts[at + 1]]]))

@@ -153,7 +153,7 @@ def _extents(polygons: Words, points: np.ndarray, source: str) -> np.ndarray:
     if np.all(points == 4):
         rows = polygons.values[polygons.starts[:, None] + np.arange(9)]
         turned = np.abs(rows[:, 1:3] - rows[:, 3:5]).min(axis=1) > 1e-4
-        warn_of_rotation(np.count_nonzero(turned), source)
+        warn_of_rotation(int(turned.sum()), source)
     return np.stack([extreme.reduceat(along, firsts) for extreme in (np.minimum, np.maximum) for along in (xs, ys)], 1)
 
 
@@ -219,6 +219,8 @@ def write(boxes: BoxSet, path: Path) -> None:
     classes = numbered(boxes)
     if classes.names and classes.ids:
         if broken := [name for name in classes.names if name.splitlines() != [name]]:
-            raise BoxwiseError(f"The class name {broken[0]!r} does not fit on one line. Rename it with --class-map.")
+            raise BoxwiseError(
+                f"The class name {broken[0]!r} does not fit on one line. Rename it with {setting('class_map')}."
+            )
         names = dict(zip(classes.ids, classes.names, strict=True))
         write_text(path / "classes.txt", "".join(names.get(key, "") + "\n" for key in range(max(classes.ids) + 1)))

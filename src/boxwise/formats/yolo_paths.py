@@ -38,7 +38,7 @@ def _as_path(text: str) -> Path:
 def _is_there(place: Path) -> bool:
     """Labels are enough, since their images may be kept elsewhere."""
     labels = swap_folder(Path(os.path.abspath(place)).as_posix(), "images", "labels")
-    return any(map(os.path.exists, (place, labels, without_suffix(labels) + ".txt")))
+    return any(map(os.path.exists, (str(place), labels, without_suffix(labels) + ".txt")))
 
 
 class Places:

@@ -67,7 +67,7 @@ class DataSet:
     @property
     def keypoints(self) -> int:
         """How many numbers a pose adds to each line."""
-        shape = self.settings.get("kpt_shape")
+        shape: Any = self.settings.get("kpt_shape")
         posed = isinstance(shape, list) and len(shape) == 2 and all(map(_is_count, shape))
         return int(shape[0]) * int(shape[1]) if posed else 0
 

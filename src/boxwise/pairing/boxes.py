@@ -37,8 +37,8 @@ def _other_readings(found: Detections, truth: Truth, sample: Sample) -> Iterator
             if actual != assumed:
                 yield (
                     to_corners(from_corners(sample.boxes, assumed), actual),
-                    f"their numbers are {meaning}. Give --box-format {actual} or, if it is the truth that is "
-                    "spelled wrongly, correct that with boxwise convert --box-format",
+                    f"their numbers are {meaning}. Give {setting('box_format', actual)} or, if it is the truth that is "
+                    f"spelled wrongly, first convert that with {setting('box_format')}",
                 )
     sizes = np.tile(truth.sizes[sample.images], 2)
     if not sizes.all():

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet
 
 Boxes = TypeVar("Boxes", bound=BoxSet)
@@ -59,7 +60,8 @@ def known_sizes(boxes: BoxSet) -> np.ndarray:
     if unknown.any():
         raise BoxwiseError(
             f"{boxes.source}: turning normalised boxes into pixels, or back, needs image sizes, and that of "
-            f"{boxes.images.keys[unknown.argmax()]} is unknown. Give --images FOLDER, or --image-size WIDTHxHEIGHT."
+            f"{boxes.images.keys[unknown.argmax()]} is unknown. Give their folder as {setting('images')}, or "
+            f"their width and height as {setting('image_size')}."
         )
     return np.repeat(np.tile(boxes.sizes.astype(np.float64), 2), boxes.counts, axis=0)
 

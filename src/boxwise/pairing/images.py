@@ -12,7 +12,6 @@ from boxwise.pairing.names import loose_stem, match_image_names, positions_in, s
 
 # A detector may find nothing in a few labelled images. Beyond this share, their names have probably changed.
 _MOST_UNDETECTED = 0.2
-_CHECK = "Check the names, or give --images with the COCO file whose ids the detections use"
 
 
 class OtherImages(BoxwiseError):
@@ -79,12 +78,12 @@ def _refuse_other_numberings(found: Detections, truth: Truth, where: np.ndarray,
     ids = found.images.ids or ()
     numberings: dict[str, tuple[int, ...] | range] = {}
     for offset in (1, -1) if truth.images.ids else ():
-        advice = f"their image ids are off by one. Give --image-offset {offset}"
+        advice = f"their image ids are off by one. Give {setting('image_offset', offset)}"
         numberings[advice] = tuple(key - offset for key in truth.images.ids or ())
     for first in (0, 1):
         advice = (
             f"their image ids only count the images from {first}. "
-            "Write file names into them, or give --images with the COCO file whose ids they use"
+            f"Write file names into them, or give {setting('images')} with the COCO file whose ids they use"
         )
         numberings[advice] = range(first, first + len(truth.images))
     for advice, numbering in numberings.items():
@@ -100,8 +99,8 @@ def refuse_shuffled_images(found: Detections, truth: Truth, sample: Sample) -> N
     if fit_other_images(sample, truth):
         raise BoxwiseError(
             f"The boxes of {found.source} fit other images of {truth.source} than those with their ids or names: the "
-            "images were probably numbered anew. Give --images with the COCO file that the detector was run on, or "
-            "--image-offset 0 if the ids are right."
+            f"images were probably numbered anew. Give {setting('images')} with the COCO file that the detector "
+            f"was run on, or {setting('image_offset', 0)} if the ids are right."
         )
 
 
@@ -117,17 +116,19 @@ def refuse_strangers(found: Detections, truth: Truth, where: np.ndarray, sure: b
     if where.max() < 0:
         raise OtherImages(
             f"No image of {found.source} ({examples}) is in {truth.source} ({some(truth.images.keys)}). Check that "
-            "they are of the same images and --split. For ids without names, give --images with their COCO file."
+            f"they are of the same images and {setting('split')}. For ids without names, give "
+            f"{setting('images')} with their COCO file."
         )
     if told:
         return
+    check = f"Check the names, or give {setting('images')} with the COCO file whose ids the detections use"
     undetected = truth.counts > 0
     undetected[where[where >= 0]] = False
     if undetected.sum() > _MOST_UNDETECTED * np.count_nonzero(truth.counts):
         lacking = some(truth.images.take(np.flatnonzero(undetected)[:5]).keys)
-        doubt = f"and {undetected.sum():,} of its own ({lacking}) have no detections. {_CHECK}"
+        doubt = f"and {undetected.sum():,} of its own ({lacking}) have no detections. {check}"
     elif not sure:
-        doubt = f"and few boxes fit the rest. {_CHECK}"
+        doubt = f"and few boxes fit the rest. {check}"
     elif truth.images.mentioned and truth.counts.all():
         doubt = "which lists only images with objects"
     else:
