@@ -99,7 +99,7 @@ def _label_studio_peers(truth: BoxSet, file: Path) -> dict[str, Job]:
     """Its own library has no reader but the one inside its converter, here without images."""
     if not find_spec("label_studio_sdk"):
         return {}
-    from label_studio_sdk.converter import Converter
+    from label_studio_sdk.converter.converter import Converter
 
     logging.disable(logging.ERROR)
     labels = "".join(f'<Label value="{name}"/>' for name in truth.classes.keys)

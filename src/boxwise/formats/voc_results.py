@@ -86,6 +86,8 @@ def _doubt(words: Words, listing: Listing, hints: Hints) -> str:
         return "its boxes are not in pixels"
     if np.mean((words.numbers(-1) <= 1) & (words.numbers(-5) > 1)) > 0.5:
         return "its scores come last"
+    if np.mean((words.widths == 7) & words.lines.str.contains(r"^\S*[0-9.]\S*\s+\p{L}").to_numpy()) > 0.5:
+        return "its lines have both an image and a class, as in a table, which needs a header"
     if has_prefix(listing):
         return ""
     if np.mean(words.widths > 6) > 0.5 or list(listing.names) == [""]:
