@@ -81,7 +81,7 @@ class WholeBuilder:
             def step(at: Wire, so_far: Wire) -> tuple[Any, Wire]:
                 return True, so_far + one_image(at[0]) * (positions(so_far) == at)[:, None, None]
 
-            result = repeat(step, [spread(0.0, count, *shape)], count)[0]
+            result = repeat(step, [spread(0.0, count, *shape)], count)[0].reshape(-1, *shape)
         ours = build(
             inputs | {INNER + name: wire for name, wire in outputs.items()}, {OUTPUT: (result, (batch, *shape))}
         )
