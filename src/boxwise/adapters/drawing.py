@@ -1,6 +1,5 @@
 """Boxes drawn on an image that has no labels: what NMS keeps, beside what a model keeps."""
 
-import colorsys
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
@@ -25,6 +24,8 @@ USUAL_SCORE = 0.25
 # A smaller panel has no room for its title; a larger one only swells a notebook.
 _SHORTEST_WIDTH, _LONGEST_SIDE = 480, 2000
 _LONGEST_NAME = 24
+# Bright enough for black letters, and to stand out on a photograph.
+_PALETTE = ("#ffe119", "#3ddcff", "#ff7a59", "#7dff6b", "#ff8ae2", "#ffffff", "#8fb0ff", "#ffb347", "#5cffd0")
 
 
 class Drawn(NamedTuple):
@@ -110,14 +111,15 @@ def side_by_side(pixels: np.ndarray, panels: Sequence[Drawn]) -> Image.Image:
     letters = column // 36
     bar, gap = 2 * letters, letters // 2
     picture = Image.new("RGB", (len(panels) * (column + gap) - gap, bar + photo.height), "white")
+    colours = _colours({name for panel in panels for name in panel.names})
     for at, panel in enumerate(panels):
         title = f"{panel.title}: {counted(len(panel.scores), 'box', 'boxes')}"
         ImageDraw.Draw(picture).text((at * (column + gap) + gap, letters), title, "black", _font(letters), "lm")
-        picture.paste(_marked(photo.copy(), panel, scale), (at * (column + gap), bar))
+        picture.paste(_marked(photo.copy(), panel, scale, colours), (at * (column + gap), bar))
     return picture
 
 
-def _marked(photo: Image.Image, panel: Drawn, scale: float) -> Image.Image:
+def _marked(photo: Image.Image, panel: Drawn, scale: float, colours: dict[str, str]) -> Image.Image:
     """Draw every box, and a label on each that has room for one, the best first."""
     pen, letters = ImageDraw.Draw(photo), max(11, max(photo.size) // 70)
     order = np.argsort(-panel.scores, kind="stable").tolist()
@@ -125,7 +127,7 @@ def _marked(photo: Image.Image, panel: Drawn, scale: float) -> Image.Image:
         np.sort((panel.boxes * scale).reshape(-1, 2, 2), axis=1).clip(0, np.subtract(photo.size, 1)).reshape(-1, 4)
     )
     for row in reversed(order):
-        pen.rectangle(corners[row].tolist(), outline=_colour(panel.names[row]), width=letters // 5)
+        pen.rectangle(corners[row].tolist(), outline=colours[panel.names[row]], width=letters // 5)
     covered, font, tall = np.zeros((photo.height, photo.width), bool), _font(letters), letters + 3
     for row in order:
         label = f"{printable(panel.names[row]).replace(chr(10), ' ')[:_LONGEST_NAME]} {panel.scores[row]:.2f}"
@@ -133,15 +135,19 @@ def _marked(photo: Image.Image, panel: Drawn, scale: float) -> Image.Image:
         left, top = max(min(int(corners[row, 0]), photo.width - wide), 0), max(int(corners[row, 1]) - tall, 0)
         if not (room := covered[top : top + tall, left : left + wide]).any():
             room[:] = True
-            pen.rectangle((left, top, left + wide, top + tall), _colour(panel.names[row]))
+            pen.rectangle((left, top, left + wide, top + tall), colours[panel.names[row]])
             pen.text((left + 2, top + tall / 2), label, "black", font, "lm")
     return photo
 
 
-def _colour(name: str) -> tuple[int, ...]:
-    """Return a bright colour that a class keeps from panel to panel and from image to image."""
-    hue = zlib.crc32(name.encode(errors="replace")) / 2**32
-    return tuple(round(255 * part) for part in colorsys.hls_to_rgb(hue, 0.65, 1))
+def _colours(names: set[str]) -> dict[str, str]:
+    """Give each class the colour that its name has in every picture or, if that is taken here, the next free one."""
+    colours: dict[str, str] = {}
+    for name in sorted(names):
+        own = zlib.crc32(name.encode(errors="replace")) % len(_PALETTE)
+        choices = _PALETTE[own:] + _PALETTE[:own]
+        colours[name] = next((colour for colour in choices if colour not in colours.values()), choices[0])
+    return colours
 
 
 @lru_cache(maxsize=16)
