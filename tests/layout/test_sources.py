@@ -160,22 +160,28 @@ def test_result_files_that_number_their_classes_differently(cli, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     for part, seed in (("val", 0), ("test", 1)):
         parts, truth = ensemble(seed=seed)
-        boxwise.write_truth(replace(truth, classes=Catalog((1, 2, 3), truth.classes.names)), f"{part}.json")
+        truth = replace(truth, classes=Catalog((1, 2, 3), ("zebra", "ant", "mole")))
+        boxwise.write_truth(truth, f"{part}.json")
         boxwise.write_detections(replace(parts["yolo"], classes=Catalog((0, 1, 2))), f"yolo-{part}", to="yolo")
         boxwise.write_detections(replace(in_percent(parts)["detr"], classes=Catalog((1, 2, 3))), f"detr-{part}.csv")
-        boxwise.write_detections(parts["rcnn"], f"rcnn-{part}.parquet")
-    fitted = cli("fit", "yolo-val", "detr-val.csv", "rcnn-val.parquet", "val.json", "-o", "m.boxwise")
+        boxwise.write_detections(
+            replace(parts["rcnn"], classes=Catalog(names=("Zebra", "emmet", "mole"))), f"rcnn-{part}.parquet"
+        )
+    fitted = cli(
+        "fit", "yolo-val", "detr-val.csv", "rcnn-val.parquet", "val.json", "--class-map", "emmet=ant", "-o", "m.boxwise"
+    )
     assert fitted.status == 0, fitted.err
     files = "rcnn-test.parquet", "yolo-test", "detr=detr-test.csv"
     assert cli("apply", "m.boxwise", *files, "-o", "kept.csv").status == 0
     kept = boxwise.read_detections("kept.csv")
     assert set(sources_of(kept).names) == {"yolo", "detr", "rcnn"}
-    compared = cli("compare", *files, "test.json", "--model", "m.boxwise", "--json")
+    compared = cli("compare", *files, "test.json", "--class-map", "emmet=ant", "--model", "m.boxwise", "--json")
     rows = {row["method"]: row["AP"] for row in json.loads(compared.out)}
     assert evaluate(kept, truth).ap == pytest.approx(rows["m.boxwise"], abs=1e-3)
     assert min(rows["m.boxwise"], rows["weighted boxes fusion"]) > rows["tuned NMS"] + 0.05
     explained = cli("explain", "m.boxwise", *files, "--image", busiest(kept).images.keys[0], "--all").out
     assert " from detr" in explained and " from yolo" in explained
+    assert cli("report", "m.boxwise", *files, "test.json").status == 0
     assert "would be lost" in cli("apply", "m.boxwise", *files, "-o", "detr-test.csv").err
 
 
@@ -193,3 +199,16 @@ def test_hand_made_merges_are_saved_and_explained(tiled, tmp_path, settings):
     np.testing.assert_array_equal(kept.boxes, method.apply(image).boxes)
     assert [explained[row].score for row in kept.index] == pytest.approx(kept.scores, abs=1e-4)
     assert {box.fate for box in explained} <= {"kept", "suppressed"}
+
+
+def test_stock_detectors_are_merged_in_the_labelled_classes():
+    def stock(seed):
+        parts, truth = ensemble(seed=seed)
+        names = {"yolo": ("car", "cat", "kite"), "detr": ("auto", "kitten", "kite")}
+        found = {name: replace(parts[name], classes=Catalog(names=names[name])) for name in names}
+        return in_percent(found), replace(truth, classes=Catalog(names=("vehicle", "animal", "kite")))
+
+    model, (parts, truth) = boxwise.Layout().fit(*boxwise.read_pair(*stock(0))), stock(1)
+    kept, alone = model.apply(join_sources(parts)), replace(parts["yolo"], classes=truth.classes)
+    assert kept.classes.names == truth.classes.names
+    assert evaluate(kept, truth).ap > evaluate(HandMade().apply(alone), truth).ap + 0.05

@@ -302,7 +302,7 @@ class Detections(BoxSet):
         scores: (boxes,) float32; higher is surer.
         origin: what is known of the detector.
         read_with: the options that they were read with.
-        numberings: where joined sources number their classes differently, each one's map from its ids to names.
+        numberings: where joined sources have different classes, each one's map from its own keys to the names here.
     """
 
     scores: np.ndarray

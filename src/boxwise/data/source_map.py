@@ -115,9 +115,10 @@ class SourceMap:
         if self.names:
             index = self._positions(*sources_of(found), len(found), found.source)
             scores, extras[SOURCE] = self._scaled(scores, index, found.source), source_column(self.names, index)
-            if self.numberings and len(found):
+            # Detections with these very numberings have been through them.
+            if self.numberings not in ({}, found.numberings) and len(found):
                 classes, labels = self._named(found.classes, found.labels, index)
-                found = replace(found, classes=classes, labels=labels)
+                found = replace(found, classes=classes, labels=labels, numberings=self.numberings)
         self._check_windows(found.boxes, index, windows, found.source)
         return replace(found, scores=scores, extras=extras | ({} if windows is None else window_columns(windows)))
 
@@ -150,6 +151,13 @@ class SourceMap:
     def _named(self, classes: Catalog, labels: np.ndarray, index: np.ndarray) -> tuple[Catalog, np.ndarray]:
         keys = list(map(str, classes.keys))
         table = np.array([[self.numberings.get(name, {}).get(key, key) for key in keys] for name in self.names])
+        if classes.merger is not None:
+            # Paired detections must keep the catalog that they share with the truth.
+            places = {key.casefold(): at for at, key in enumerate(keys)} | {key: at for at, key in enumerate(keys)}
+            moved = [
+                [places.get(name, places.get(name.casefold(), at)) for at, name in enumerate(row)] for row in table
+            ]
+            return classes, np.array(moved)[index, labels]
         used = table != np.array(keys)
         used[index, labels] = True
         names = np.unique(table[used])

@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
-from boxwise.data.detections import Catalog, Detections
+from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
 from boxwise.data.sources import (
     EVERYWHERE,
     SOURCE,
@@ -40,14 +40,13 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
         found = [in_pixels(replace(part, sizes=sizes[where])) for part, where in zip(found, places, strict=True)]
     classes, labels = _joined_classes([part.classes for part in found])
     names, index, numberings = [], [], {}
-    for name, part in zip(map(str, parts), found, strict=True):
+    for name, part, where in zip(map(str, parts), found, labels, strict=True):
         own = sources_of(part)
         nested = own.index is not None and differs_within_images(part, own.index)
         index.append(len(names) + (own.index if nested else np.zeros(len(part), np.int32)))  # type: ignore[operator]
         added = [f"{name}:{view}" if len(found) > 1 else view for view in own.names] if nested else [name]
         names += added
-        if classes.ids is None and part.classes.ids and part.classes.names:
-            numbering = dict(zip(map(str, part.classes.ids), part.classes.names, strict=True))
+        if classes.ids is None and (numbering := _numbering(part.classes, np.take(classes.keys, where).tolist())):
             numberings |= dict.fromkeys(added, numbering)
     if len(set(names)) < len(names):
         raise BoxwiseError(f"Two of the sources {some(names, 8)} have one name. Give each its own.")
@@ -63,6 +62,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
         normalised=found[0].normalised,
         source=" + ".join(part.source for part in found),
         numberings=numberings,
+        read_with=found[0].read_with if len({part.read_with for part in found}) == 1 else ReadWith(),
     )
 
 
@@ -88,6 +88,9 @@ def _joined_images(found: Sequence[Detections]) -> tuple[Catalog, list[np.ndarra
 
 def _joined_classes(catalogs: Sequence[Catalog]) -> tuple[Catalog, list[np.ndarray]]:
     """Return all the classes, and where each part's are among them. They keep ids that all parts agree on."""
+    first = catalogs[0]
+    if first.ids and all(catalog == first and catalog.renaming == first.renaming for catalog in catalogs):
+        return Catalog(first.ids, first.names, renaming=first.renaming), [np.arange(len(first))] * len(catalogs)
     if not any(catalog.names for catalog in catalogs):
         ids = sorted({key for catalog in catalogs for key in catalog.ids or ()})
         return Catalog(tuple(ids)), [positions_in(catalog.ids or (), ids) for catalog in catalogs]
@@ -102,8 +105,17 @@ def _joined_classes(catalogs: Sequence[Catalog]) -> tuple[Catalog, list[np.ndarr
         places.append(where)
         pairs |= set(zip(where.tolist(), catalog.ids or [None] * len(keys), strict=True))
     distinct = {key for _, key in pairs} - {None}
-    agreed = len(pairs) == len(distinct) == len(names)
+    agreed = len(pairs) == len(distinct) == len(names) and not any(catalog.renaming for catalog in catalogs)
     return Catalog(tuple(key or 0 for _, key in sorted(pairs)) if agreed else None, tuple(names)), places
+
+
+def _numbering(classes: Catalog, joined_names: list[str]) -> dict[str, str]:
+    """Map each id and name that a source's own files use to the name among the joined classes, where that differs."""
+    own = classes.renaming or Renaming(classes, tuple(range(len(classes))))
+    spellings = (
+        zip(map(str, keys), own.places, strict=True) for keys in (own.original.ids, own.original.names) if keys
+    )
+    return {key: joined_names[at] for pairs in spellings for key, at in pairs if key != joined_names[at]}
 
 
 def _joined_windows(found: Sequence[Detections]) -> dict[str, np.ndarray]:
