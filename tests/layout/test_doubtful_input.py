@@ -75,6 +75,12 @@ def test_the_fitted_detector_raises_no_alarm(model):
             assert sum(len(model(*image).scores) for image in images(found))
 
 
+@pytest.mark.filterwarnings("ignore::boxwise.BoxwiseWarning")
+def test_no_one_scene_passes_for_another_detector(model):
+    for image in range(20):
+        assert model.stand_in(NEW.take_images(np.full(40, image)), "nms") is None
+
+
 @pytest.mark.parametrize(
     ("found", "cause"),
     [

@@ -12,11 +12,15 @@ from boxwise.ops.suppress import nms_images, one_iou
 
 # Input may be cut at any score, so habits are measured above each of these.
 _FLOORS = (0.05, 0.3, 0.55)
-_IMAGES, _LEADERS, _FEWEST_LEADERS = 200, 6, 40
+# Images are sampled in runs, so that successive frames show.
+_IMAGES, _RUN, _LEADERS, _FEWEST_LEADERS = 200, 8, 6, 40
 # No NMS in use leaves two boxes that overlap so much.
 _TWIN_IOU = 0.85
 # How far each habit may stray, alone. On its own detector's other scenes, classes and sizes, each strays half as far.
 _DUPLICATES_RATIO, _SCATTER_RATIO, _CEILING_LOG_ODDS = 2.2, 2.6, 1.7
+
+# The few objects of one scene may stray this much further.
+_ONE_SCENE = 1.2
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Habits:
         scatter: the median of 1 − IoU, from such a leader to its nearest duplicate.
         twins: the share of those leaders with a duplicate that any NMS would drop.
         ceiling: the log-odds of the score that one leader in twenty reaches.
+        repeats: the share of leaders that the next image has too. It is no habit: near 1, few objects were seen.
     """
 
     floor: float
@@ -35,6 +40,7 @@ class Habits:
     scatter: float
     twins: float
     ceiling: float
+    repeats: float = 0.0
 
     def differences(self, fitted: "Habits", tolerance: float) -> list[str]:
         """Say how these habits differ from the fitted ones, if by more than one detector's do."""
@@ -56,6 +62,7 @@ class Habits:
             )
             strays[overlaps] = math.log((self.scatter + 0.003) / (fitted.scatter + 0.003), _SCATTER_RATIO)
         distance = math.hypot(*strays.values())
+        tolerance *= 1 + _ONE_SCENE * min(max(2 * max(self.repeats, fitted.repeats) - 0.6, 0), 1)
         return [words for words, stray in strays.items() if distance > tolerance and abs(stray) > distance / 2]
 
 
@@ -65,7 +72,7 @@ def habits_of(found: Detections, squash: Squash, floors: tuple[float, ...] = _FL
     if not len(held):
         return []
     lowest = squash(found.scores.min(keepdims=True))[0]
-    found = found.take_images(held[:: len(held) // _IMAGES + 1])
+    found = found.take_images(held[np.arange(len(held)) // _RUN % (len(held) // _IMAGES + 1) == 0])
     scores = squash(found.scores)
     measured = (_above(found.take(scores >= floor), squash, floor) for floor in floors if lowest <= 1.1 * floor)
     return [habits for habits in measured if habits]
@@ -77,16 +84,25 @@ def _above(found: Detections, squash: Squash, floor: float) -> Habits | None:
         return None
     scores = squash(found.scores[leaders]).astype(np.float64)
     best = np.quantile(scores, 0.95).clip(1e-4, 1 - 1e-4)
+    only_leaders, repeats = found.take(leaders), np.zeros(len(leaders))
+    following = np.minimum(only_leaders.image_index + 1, len(found.images) - 1)
+    np.maximum.at(repeats, *_overlaps(only_leaders, np.arange(len(leaders)), following))
     leaders = leaders[scores >= np.median(scores)]
-    images = found.image_index[leaders]
-    counts = found.counts[images]
-    owners = np.repeat(np.arange(len(leaders)), counts)
-    others = np.arange(len(owners)) + (found.offsets[images] - np.cumsum(counts) + counts)[owners]
-    rivals = (found.labels[others] == found.labels[leaders][owners]) & (others != leaders[owners])
-    owners, others = owners[rivals], others[rivals]
-    overlaps = iou(tuple(found.boxes[leaders[owners]].T), tuple(found.boxes[others].T))
+    owners, overlaps = _overlaps(found, leaders, found.image_index[leaders])
     nearest = np.zeros(len(leaders))
     np.maximum.at(nearest, owners, overlaps)
     duplicates = np.count_nonzero(overlaps > 0.5) / len(leaders)
     twins, ceiling = float(np.mean(nearest > _TWIN_IOU)), math.log(best / (1 - best))
-    return Habits(floor, float(duplicates), float(1 - np.median(nearest)), twins, ceiling)
+    return Habits(
+        floor, float(duplicates), float(1 - np.median(nearest)), twins, ceiling, float(np.mean(repeats > 0.4))
+    )
+
+
+def _overlaps(found: Detections, rows: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each row with the other boxes of its class in its one of `images`. Return places in `rows`, and IoUs."""
+    counts = found.counts[images]
+    owners = np.repeat(np.arange(len(rows)), counts)
+    others = np.arange(len(owners)) + (found.offsets[images] - np.cumsum(counts) + counts)[owners]
+    rivals = (found.labels[others] == found.labels[rows][owners]) & (others != rows[owners])
+    owners, others = owners[rivals], others[rivals]
+    return owners, iou(tuple(found.boxes[rows[owners]].T), tuple(found.boxes[others].T))

@@ -24,6 +24,8 @@ _MOST_INVERTED = 0.25
 _FEWEST_IMAGES, _IMAGES_WATCHED, _CALLS_BETWEEN_WATCHES = 15, 40, 5000
 # A few images, often of one scene, stray further than a data set does.
 _MANY_IMAGES, _TOLERANCE_OF_FEW = 100, 1.25
+# Margins have no upper end, and their best differ much between classes.
+_TOLERANCE_OF_MARGINS = 1.6
 
 
 class UnlikeInput(BoxwiseError):
@@ -73,6 +75,7 @@ class Evidence:
         if squash.slope and 0 <= found.scores.min() <= found.scores.max() <= 1 < self.highest_score / 1.5:
             return [*causes, f"its scores lie from 0 to 1, and the fitted ones reached {self.highest_score:.3g}"]
         tolerance = 1 if len(found.images) >= _MANY_IMAGES else _TOLERANCE_OF_FEW
+        tolerance *= _TOLERANCE_OF_MARGINS if squash.slope else 1
         for name, part in _by_source(found).items():
             fitted = {habits.floor: habits for habits in self.habits.get(name, [])}
             for habits in habits_of(part, squash, tuple(fitted))[:1]:
