@@ -85,7 +85,7 @@ def export(
     from boxwise.export.post import post_processor
     from boxwise.export.whole import WholeBuilder
 
-    framing: dict[str, Any] = {"image_size": image_size, "size_input": size_input or None, "padding": padding}
+    framing = {"image_size": image_size, "size_input": size_input or None, "padding": padding}
     reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}
     if detector is None and (
         idle := next((key for key, value in (framing | reading).items() if value is not None), "")
@@ -100,8 +100,8 @@ def export(
     with tempfile.TemporaryDirectory() as scratch, progress("Exporting", None):
         builder = None
         if detector is not None:
-            opened = open_as_onnx(Path(detector), Path(scratch), model.origin, reading)
-            builder = WholeBuilder(opened, model, keeping, Framing.of(model, opened, **framing), if_unlike)
+            opened = open_as_onnx(Path(detector), Path(scratch), model.origin, padding, reading)
+            builder = WholeBuilder(opened, model, keeping, Framing.of(model, opened, image_size, size_input), if_unlike)
         graph = post_processor(model, keeping)
         agreed = checking.check_post_processor(graph, model, keeping, None if builder else check)
         if builder:

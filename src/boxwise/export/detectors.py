@@ -1,19 +1,32 @@
 """Opening the detector that a whole graph is made from."""
 
 import shutil
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.settings import whole_number
+from boxwise._support.spelling import setting
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.opening import is_detector, open_detector
 from boxwise.data.origin import Origin
 from boxwise.export.building import OPSET
 
 
-def open_as_onnx(path: Path, scratch: Path, like: Origin, reading: dict[str, Any]) -> Detector:
-    """Open an export as `detect` would. Ultralytics' weights are exported into `scratch` first."""
+def open_as_onnx(path: Path, scratch: Path, like: Origin, padding: int | None, reading: dict[str, Any]) -> Detector:
+    """Open an export as `detect` would, but for the grey of its `padding`."""
+    if padding is not None and whole_number("padding", padding, 0) > 255:
+        raise BoxwiseError(f"{setting('padding')} is {padding}. Give a grey from 0 to 255.")
+    detector = _opened(path, scratch, like, reading)
+    if padding is not None:
+        detector.preparation = replace(detector.preparation, grey=int(padding))
+    return detector
+
+
+def _opened(path: Path, scratch: Path, like: Origin, reading: dict[str, Any]) -> Detector:
+    """Ultralytics' weights are exported into `scratch` first."""
     if is_detector(path) and path.suffix.lower() not in (".onnx", ".pt", ".pth"):
         raise BoxwiseError(
             f"{path} is no ONNX file. Export a Hugging Face model first (optimum-cli export onnx --model {path} "

@@ -9,7 +9,6 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.settings import whole_number
 from boxwise._support.spelling import setting
 from boxwise.adapters.onnx.detector import Detector
-from boxwise.adapters.onnx.pixels import PADDING_GREY
 from boxwise.adapters.raw import Size
 from boxwise.export.operators import positions
 from boxwise.export.wires import FLOAT, Wire
@@ -66,26 +65,14 @@ class Framing:
     Attributes:
         size_input: the graph is told each image's size, and assumes none.
         usual_size: or else images are like this: in their longer side, or where they are `stretched`, in both.
-        padding: the grey of the borders, from 0 to 255.
     """
 
     size_input: bool
     usual_size: Size
     stretched: bool
-    padding: int
 
     @classmethod
-    def of(
-        cls,
-        model: LayoutModel,
-        detector: Detector,
-        image_size: Size | None,
-        size_input: bool | None,
-        padding: int | None,
-    ) -> "Framing":
-        padding = PADDING_GREY if padding is None else whole_number("padding", padding, 0)
-        if padding > 255:
-            raise BoxwiseError(f"{setting('padding')} is {padding}. Give a grey from 0 to 255.")
+    def of(cls, model: LayoutModel, detector: Detector, image_size: Size | None, size_input: bool | None) -> "Framing":
         size_input = bool(size_input) or units_of(detector) == "image"
         if image_size is not None and (np.shape(image_size) != (2,) or size_input):
             raise BoxwiseError(
@@ -100,7 +87,7 @@ class Framing:
         width, height = (
             whole_number("image_size", np.ceil(side), 1) for side in (detector.input_size if usual is None else usual)
         )
-        return cls(size_input, (width, height), detector.preparation.placing == "stretched", padding)
+        return cls(size_input, (width, height), detector.preparation.placing == "stretched")
 
     @property
     def assumed_side(self) -> int | None:

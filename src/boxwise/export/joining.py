@@ -8,7 +8,7 @@ import onnx
 from boxwise._support.errors import BoxwiseError
 from boxwise.export.building import OPSET, bodies
 
-# What a detector's output is called once it is inside the whole graph.
+# What a detector's port is called once it is inside the whole graph.
 INNER = "boxwise/detector/"
 _STANDARD = ("", "ai.onnx")
 
@@ -23,22 +23,29 @@ def read_model(path: Path) -> onnx.ModelProto:
 
 
 def joined(detector: onnx.ModelProto, ours: onnx.ModelProto, passed_on: Collection[str]) -> onnx.ModelProto:
-    """Feed our inputs from the detector's outputs, under `INNER`, and from its inputs. Any others become new inputs.
+    """Join at our ports under `INNER`: inputs that the detector's outputs feed, and outputs that feed its inputs.
 
-    The detector's outputs `passed_on` follow ours.
+    We share its other inputs, and may add some. Its outputs `passed_on` follow ours.
     """
     detector, ours = _at_one_opset(detector, ours)
     graph, weights = detector.graph, {weight.name for weight in detector.graph.initializer}
-    inner = {port.name: INNER + port.name for port in graph.output if port.name not in passed_on}
+    inner = {x.name.removeprefix(INNER): x.name for x in (*ours.graph.input, *ours.graph.output) if INNER in x.name}
     _rename(graph, inner)
-    given = {*inner.values(), *(port.name for port in graph.input)}
     # Old exports list their weights as inputs too.
-    inputs = [port for port in graph.input if port.name not in weights]
+    inputs = {port.name: port for port in graph.input if port.name not in weights}
+    outputs = [port for port in ours.graph.output if INNER not in port.name]
+    needed = {port.name for port in ours.graph.output if INNER in port.name}
+    before: list[onnx.NodeProto] = []
+    after: list[onnx.NodeProto] = []
+    for node in reversed(ours.graph.node):
+        if needed & {*node.output}:
+            needed.update(node.input)
+        (before if needed & {*node.output} else after).append(node)
     whole = onnx.helper.make_graph(
-        [*graph.node, *ours.graph.node],
+        [*before[::-1], *graph.node, *after[::-1]],
         graph.name or ours.graph.name,
-        inputs + [port for port in ours.graph.input if port.name not in given],
-        [*ours.graph.output, *(port for port in graph.output if port.name in passed_on)],
+        [*inputs.values(), *(port for port in ours.graph.input if port.name not in inputs and INNER not in port.name)],
+        outputs + [port for port in graph.output if port.name in passed_on],
         [*graph.initializer, *ours.graph.initializer],
         value_info=[port for port in graph.value_info if port.name not in inner],
     )

@@ -24,7 +24,7 @@ from boxwise.export.labels import labels_by_id, labels_of
 from boxwise.export.operators import positions, repeat, spread
 from boxwise.export.post import post_process
 from boxwise.export.raw import raw_boxes
-from boxwise.export.wires import FLOAT, INT, Wire, concatenate, stack
+from boxwise.export.wires import FLOAT, INT, Wire, cast, concatenate, stack
 from boxwise.layout.base import LayoutModel
 from boxwise.pairing.conventions import from_corners
 
@@ -70,7 +70,7 @@ class WholeBuilder:
 
             size = own(inputs[SIZES]) if SIZES in inputs else None
             found = {name: own(output) for name, output in outputs.items()}
-            return self._table(found, own(inputs[image.name]), size, sized_by_detector=SIZES in ports)[None]
+            return self._table(found, own(inputs[image.name]), size)[None]
 
         shape = self.keeping.limit, 6 + self.extra_columns
         if batch == 1:
@@ -79,23 +79,29 @@ class WholeBuilder:
             count = inputs[image.name].side()
 
             def step(at: Wire, so_far: Wire) -> tuple[Any, Wire]:
-                return True, so_far + one_image(at[0]) * (positions(so_far) == at)[:, None, None]
+                return True, (so_far + one_image(at[0]) * (positions(so_far) == at)[:, None, None]).reshape(-1, *shape)
 
-            result = repeat(step, [spread(0.0, count, *shape)], count)[0].reshape(-1, *shape)
-        ours = build(
-            inputs | {INNER + name: wire for name, wire in outputs.items()}, {OUTPUT: (result, (batch, *shape))}
+            result = repeat(step, [spread(0.0, count, *shape).reshape(-1, *shape)], count)[0]
+        results: dict[str, Any] = {OUTPUT: (result, (batch, *shape))}
+        if SIZES in ports:
+            # The detector is told the size of its input, as in `detect`.
+            pixels = inputs[image.name]
+            sizes = spread(stack([pixels.side(3), pixels.side(2)]), pixels.side(), 2)
+            results[INNER + SIZES] = cast(sizes, inputs[SIZES].dtype), (batch, 2)
+        ours, metadata = (
+            build(inputs | {INNER + name: x for name, x in outputs.items()}, results),
+            self._metadata(batch),
         )
-        metadata = self._metadata(batch)
         whole = joined(self.network, ours, passed_on)
         onnx.helper.set_model_props(whole, metadata)
         return whole
 
-    def _table(self, outputs: Any, pixels: Wire, size: Wire | None, sized_by_detector: bool) -> Wire:
+    def _table(self, outputs: Any, pixels: Wire, size: Wire | None) -> Wire:
         """Return one image's rows: a box, a score, a class and any further columns, then zeros."""
         model, layout, frame = self.chooser.model, self.detector.output_layout, self._frame(pixels, size)
         proposals: Any = layout.read(outputs)
         source = frame._replace(extent=(1.0, 1.0)) if layout.in_shares else frame
-        found = raw_boxes(proposals, frame._replace(extent=frame.size) if sized_by_detector else source)
+        found = raw_boxes(proposals, source)
         found = replace(
             found,
             labels=labels_of(found.classes, labels_by_id(model, self.chooser._names), len(model.detector_classes)),
@@ -117,8 +123,7 @@ class WholeBuilder:
         preparation = self.detector.preparation
         extent, corner = (pixels.side(2).astype(FLOAT), pixels.side(1).astype(FLOAT)), (0.0, 0.0)
         if preparation.placing in ("centred", "corner"):
-            levels = preparation.colours.levels
-            extent, corner = inside_padding(pixels, levels[:, self.framing.padding], np.diff(levels).min() / 10)
+            extent, corner = inside_padding(pixels, preparation.padding, np.diff(preparation.colours.levels).min() / 10)
         return FrameWires(self.framing.assumed(extent) if size is None else (size[0], size[1]), extent, corner)
 
     def _metadata(self, batch: int | str) -> dict[str, str]:

@@ -10,8 +10,6 @@ from PIL import Image
 from boxwise._jit.compiling import kernel
 from boxwise.adapters.raw import Frame, Size, size_of
 
-PADDING_GREY = 114
-
 
 @dataclass(frozen=True)
 class Colours:
@@ -48,6 +46,7 @@ class Preparation:
             or "proportional", with no padding.
         multiple: for a network that takes any size, the input's sides need only be multiples of this.
         smoothed: scale as Pillow does, and not as OpenCV does.
+        grey: the 8-bit value of the padding.
     """
 
     canvas: Size
@@ -55,11 +54,12 @@ class Preparation:
     colours: Colours = COLOURS["rgb-1"]
     multiple: int = 0
     smoothed: bool = False
+    grey: int = 114
 
     @property
     def padding(self) -> np.ndarray:
         """(channels,) the border's value, as the network sees it."""
-        return self.colours.levels[:, PADDING_GREY]
+        return self.colours.levels[:, self.grey]
 
     def frame(self, size: Size) -> tuple[Frame, Size]:
         """Return where an image of this size lies in the input, and the input's size."""
