@@ -116,7 +116,8 @@ def _borne_out(
     large, grouped = (members > 1) & (sizes > _SMALL_SHARE * len(families)), np.zeros(len(members), bool)
     if not traits.shape[1] or members.max() < 2:
         return grouped[families]
-    if len(members) > 1 and not _tell_classes(families, truth):
+    are_classes = len(members) > 1 and _tell_classes(families, truth)
+    if len(members) > 1 and not are_classes:
         if by_folder or (not joined_before and len(members) > 2):
             needed = _EXPLAINED_BY_FOLDERS if by_folder else _EXPLAINED_BY_LARGE
             grouped |= (members > 1) & (_explained(unit_traits, unit_families) > needed)
@@ -126,8 +127,9 @@ def _borne_out(
                 (members > 1) & ~large & (_explained(unit_traits[small], unit_families[small]) > _EXPLAINED_BY_SMALL)
             )
     if not joined_before:
+        # To hold out a whole class costs much, and takes more evidence.
         for family in np.flatnonzero(large).tolist():
-            grouped[family] |= _is_sequence(unit_traits[unit_families == family])
+            grouped[family] |= _is_sequence(unit_traits[unit_families == family], _STEP_OF_FRAMES / (1 + are_classes))
     return grouped[families]
 
 
@@ -148,13 +150,13 @@ def _explained(traits: np.ndarray, families: np.ndarray) -> float:
     return float(1 - within / (traits.var(axis=0, ddof=1).sum() + 1e-9) - 3 * error)
 
 
-def _is_sequence(traits: np.ndarray) -> bool:
+def _is_sequence(traits: np.ndarray, step: float) -> bool:
     """Say whether successive images are clearly more alike than ones a little further apart.
 
     Against any two, they would also be in a set that is merely sorted by class or by source.
     """
     near, far = (((traits[lag:] - traits[:-lag]) ** 2).mean() for lag in (1, min(_LAG, max(len(traits) // 3, 1))))
-    return bool(near < far * min(_STEP_OF_FRAMES, 1 - 2.5 / np.sqrt(len(traits))))
+    return bool(near < far * min(step, 1 - 2.5 / np.sqrt(len(traits))))
 
 
 def _tell_classes(families: np.ndarray, truth: Truth) -> bool:
