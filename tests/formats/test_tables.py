@@ -1,6 +1,7 @@
 import csv
 import inspect
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -241,3 +242,8 @@ def test_readers_show_their_keywords():
     for function in (read_detections, read_pair, convert):
         assert inspect.signature(function).parameters["class_offset"].default is None
         assert "class_offset" in function.__doc__
+
+
+def test_a_damaged_parquet_page_is_refused():
+    with pytest.raises(BoxwiseError, match=r"damaged-page.parquet.*page header"):
+        read_detections(Path(__file__).parent / "inputs/damaged-page.parquet")

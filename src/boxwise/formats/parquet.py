@@ -11,9 +11,10 @@ from urllib.parse import unquote
 import msgspec
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.data.detections import BoxSet, Catalog, Detections
+from boxwise.data.detections import BoxSet, Catalog, Detections, offsets_of
 from boxwise.data.origin import Origin
 from boxwise.formats.frames import from_frame, to_frame
 from boxwise.formats.images import files_under
@@ -42,12 +43,22 @@ class Part:
     file: Path
     partition: pl.DataFrame
 
-    def scan(self) -> pl.LazyFrame:
-        rows = pl.scan_parquet(self.file, glob=False, hive_partitioning=False)
-        stored = rows.collect_schema().names() if self.partition.width else []
-        return rows.with_columns(
-            pl.lit(given[0], given.dtype).alias(given.name) for given in self.partition if given.name not in stored
-        )
+    def __len__(self) -> int:
+        return pq.read_metadata(self.file).num_rows
+
+    def read(self, first: int = 0, stop: int | None = None) -> pl.DataFrame:
+        """Return a run of rows. PyArrow decodes them, since Polars can abort the process on a damaged page."""
+        with pq.ParquetFile(self.file, page_checksum_verification=True) as stored:
+            lengths = [stored.metadata.row_group(at).num_rows for at in range(stored.num_row_groups)]
+            offsets = offsets_of(np.array(lengths, np.int64))
+            stop = int(offsets[-1]) if stop is None else stop
+            groups = np.flatnonzero(np.minimum(offsets[1:], stop) > np.maximum(offsets[:-1], first)).tolist()
+            table = stored.read_row_groups(groups) if groups else stored.schema_arrow.empty_table()
+        table = table.slice(first - offsets[groups[0]], stop - first) if groups else table
+        table.validate(full=True)
+        rows = pl.DataFrame(table)
+        added = (given for given in self.partition if given.name not in rows.columns)
+        return rows.with_columns(pl.lit(given[0], given.dtype).alias(given.name) for given in added)
 
 
 def parts_of(path: Path) -> list[Part]:
@@ -89,9 +100,7 @@ def footer(boxes: BoxSet, with_images: bool = True) -> dict[str, str]:
 
 
 def read_lists(path: Path) -> Lists | None:
-    with open(path, "rb") as file:
-        text = pl.read_parquet_metadata(file).get(_KEY)
-    if text is None:
+    if (text := (pq.read_metadata(path).metadata or {}).get(_KEY.encode())) is None:
         return None
     lists = msgspec.json.decode(text, type=Lists)
     ids = (*(lists.classes.ids or ()), *((lists.images and lists.images.ids) or ()))
@@ -100,7 +109,7 @@ def read_lists(path: Path) -> Lists | None:
 
 def read(path: Path, hints: Hints) -> BoxSet:
     parts = parts_of(path)
-    frame = pl.concat([part.scan().collect() for part in parts], how="diagonal_relaxed")
+    frame = pl.concat([part.read() for part in parts], how="diagonal_relaxed")
     return with_lists(
         from_frame(frame, hints, str(path)), [lists for part in parts if (lists := read_lists(part.file))]
     )

@@ -124,7 +124,9 @@ def as_system_errors() -> Iterator[None]:
 
 def _library_reason(error: BaseException) -> str | None:
     # By module, so that Polars need not be imported. Its panics are not even Exceptions.
-    known = type(error).__module__.startswith(("polars", "pyo3", "msgspec"))
+    known = (
+        type(error).__module__.startswith(("polars", "pyo3", "pyarrow", "msgspec")) or type(error) is UnicodeDecodeError
+    )
     return str(error).partition("\n")[0][:200] if known else None
 
 

@@ -63,7 +63,7 @@ class Table:
         for at in range(np.searchsorted(self.offsets, first, "right") - 1, np.searchsorted(self.offsets, stop)):
             start, end = np.clip([first, stop], self.offsets[at], self.offsets[at + 1]) - self.offsets[at]
             with failures_worded(self.parts[at].file):
-                frames.append(self.parts[at].scan().slice(int(start), int(end - start)).collect())
+                frames.append(self.parts[at].read(int(start), int(end)))
         frame = pl.concat(frames, how="diagonal_relaxed")
         if len(frame) != stop - first:
             raise BoxwiseError(f"{self.source} changed while it was being read. Run again once it is complete.")
@@ -81,8 +81,8 @@ def open_table(source: Path, most_rows: int) -> Table | None:
     parts, headers, lengths = parts_of(source.absolute()), [], []
     for part in parts:
         with failures_worded(part.file):
-            headers.append(part.scan().collect_schema().to_frame())
-            lengths.append(part.scan().select(pl.len()).collect().item())
+            headers.append(part.read(0, 0))
+            lengths.append(len(part))
     if sum(lengths) <= most_rows:
         return None
     with failures_worded(source):
