@@ -44,8 +44,8 @@ def load(path: AnyPath, kind: Literal["layout", "joint"] | None = None) -> "Layo
         advice = either("Call its detect method", "Use it with: boxwise joint apply")
         raise BoxwiseError(f"{path} is a joint detector, which works from images. {advice}")
     if kind == "joint" and model.kind != "joint":
-        advice = either("Call it on a detector's boxes", "Use it with: boxwise apply")
-        raise BoxwiseError(f"{path} is a layout model, which works from boxes. {advice}")
+        advice = either("Call it on a detector's boxes", "Use boxwise apply")
+        raise BoxwiseError(f"{path} is a {model.kind} layout model, which reads boxes. {advice}.")
     return model
 
 

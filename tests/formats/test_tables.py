@@ -161,7 +161,7 @@ def test_a_folder_of_parquet_parts_may_split_an_image(table, assert_clean):
 
 def test_a_table_without_classes_fits_only_a_truth_with_one(table, assert_clean):
     frame = pl.read_csv(table).drop("class")
-    with pytest.raises(BoxwiseError, match="--class-map 0=CLASS"):
+    with pytest.raises(BoxwiseError, match=r"class_map=.0: 'CLASS'"):
         assert_clean(frame)
     assert read_detections(frame, class_map={0: "person"}).classes.names == ("person",)
 

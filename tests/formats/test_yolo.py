@@ -49,7 +49,7 @@ def test_predictions_fit_every_kind_of_truth(case, assert_clean):
     for truth in (folder / "set", folder / "set/labels/val", case("coco") / "truth.json"):
         assert_clean(folder / "found", truth)
     annotations = case("voc") / "Annotations"
-    with pytest.raises(BoxwiseError, match="--class-names"):
+    with pytest.raises(BoxwiseError, match="class_names="):
         assert_clean(folder / "found", annotations)
     assert_clean(folder / "found", annotations, class_names=folder / "set/data.yaml")
 

@@ -159,7 +159,7 @@ def test_misuse_gets_a_message(model, fit, scenes, tmp_path):
         "not fitted": lambda: JointDetector().apply(scenes.folder),
         "words": lambda: JointDetector(words=1),
         "neither a file": lambda: JointDetector("learnt"),
-        "--candidates": lambda: model.apply(scenes.folder),
+        "candidates=": lambda: model.apply(scenes.folder),
         "no uniform weights": lambda: model.apply(scenes.folder, found, weights="uniform"),
         "No image of": lambda: model.apply(tmp_path / "other.png", found),
         "none of the classes": lambda: model.apply(scenes.folder, replace(found, classes=Catalog(names="abc"))),

@@ -52,7 +52,7 @@ def test_the_detectors_classes_come_first_and_keep_their_ids():
 @pytest.mark.parametrize(("ids", "offset"), [((0, 1, 2, 3), 1), ((2, 3, 4, 5), -1)])
 def test_shifted_class_ids_are_stopped(ids, offset):
     shifted = replace(FOUND, classes=Catalog(ids))
-    with pytest.raises(BoxwiseError, match=f"--class-offset {offset}"):
+    with pytest.raises(BoxwiseError, match=f"class_offset={offset}"):
         pair(shifted, NUMBERED)
     assert_paired(shifted, class_offset=offset)
     assert read_pair(shifted, NUMBERED, class_offset=0)[0].classes.ids[:4] == ids
@@ -60,7 +60,7 @@ def test_shifted_class_ids_are_stopped(ids, offset):
 
 def test_a_shift_is_noticed_even_where_every_id_exists():
     truth = replace(TRUTH, classes=Catalog((1, 2, 3, 4, 0), (*NAMES, "project")))
-    with pytest.raises(BoxwiseError, match="--class-offset 1"):
+    with pytest.raises(BoxwiseError, match="class_offset=1"):
         pair(replace(FOUND, classes=Catalog((0, 1, 2, 3))), truth)
     assert_paired(replace(FOUND, classes=Catalog((0, 1, 2, 3), counted_from=0)), truth)
 
@@ -76,7 +76,7 @@ def test_cocos_80_ids_against_its_91():
     found, truth = made_up(images=60, classes=80)
     clean = [replace(boxes, classes=Catalog(COCO91_IDS, COCO_NAMES)) for boxes in (found, truth)]
     counted = replace(found, classes=Catalog(tuple(range(80))))
-    with pytest.raises(BoxwiseError, match="--class-names coco80"):
+    with pytest.raises(BoxwiseError, match="class_names='coco80'"):
         pair(counted, clean[1])
     assert_paired(counted, clean[1], clean, class_names="coco80")
     assert_paired(replace(found, classes=Catalog(tuple(range(80)), counted_from=0)), clean[1], clean)
@@ -90,7 +90,7 @@ def test_cocos_80_ids_against_its_91():
 @pytest.mark.parametrize("truth", [TRUTH, NUMBERED])
 def test_classes_in_another_order_are_stopped(truth):
     swapped = replace(FOUND, classes=Catalog((0, 2, 1, 3), counted_from=0))
-    with pytest.raises(BoxwiseError, match="--class-names"):
+    with pytest.raises(BoxwiseError, match="class_names="):
         pair(swapped, truth)
     assert_paired(swapped, truth, class_names=[NAMES[at] for at in (0, 2, 1, 3)])
     with pytest.raises(BoxwiseError, match="wrong order"):
@@ -99,7 +99,7 @@ def test_classes_in_another_order_are_stopped(truth):
 
 def test_a_class_under_another_name_is_pointed_out():
     renamed = replace(FOUND, classes=Catalog(names=("motorcycle", *NAMES[1:])))
-    with pytest.warns(BoxwiseWarning, match='--class-map "motorcycle=class 0000"'):
+    with pytest.warns(BoxwiseWarning, match="class_map={'motorcycle': 'class 0000'}"):
         pair(renamed, TRUTH)
     assert_paired(renamed, class_map={"motorcycle": NAMES[0]})
     with pytest.raises(BoxwiseError, match="No class"):

@@ -93,13 +93,13 @@ def detector_panel(boxes: np.ndarray, scores: np.ndarray, names: Sequence[str], 
     if model is not None:
         rows = rows[nms(boxes[rows], scores[rows], np.array(names)[rows], model.summary.tuned_nms.setting)]
         title = "Before: tuned NMS"
-    return Drawn(f"{title}, from score {floor:.2g}", boxes[rows], scores[rows], [names[row] for row in rows])
+    return Drawn(f"{title}, from score {floor:.2g}", boxes[rows], scores[rows], [names[row] for row in rows.tolist()])
 
 
 def model_panel(boxes: np.ndarray, scores: np.ndarray, names: Sequence[str], floor: float | None) -> Drawn:
     rows = np.flatnonzero(scores >= np.float32(floor or 0))
     title = "After: boxwise" + (f", from score {floor:.2g}" if floor else "")
-    return Drawn(title, boxes[rows], scores[rows], [names[row] for row in rows])
+    return Drawn(title, boxes[rows], scores[rows], [names[row] for row in rows.tolist()])
 
 
 def side_by_side(pixels: np.ndarray, panels: Sequence[Drawn]) -> Image.Image:
@@ -127,6 +127,7 @@ def _marked(photo: Image.Image, panel: Drawn, scale: float, colours: dict[str, s
         np.sort((panel.boxes * scale).reshape(-1, 2, 2), axis=1).clip(0, np.subtract(photo.size, 1)).reshape(-1, 4)
     )
     for row in reversed(order):
+        pen.rectangle(corners[row].tolist(), outline="black", width=letters // 5 + 1)
         pen.rectangle(corners[row].tolist(), outline=colours[panel.names[row]], width=letters // 5)
     covered, font, tall = np.zeros((photo.height, photo.width), bool), _font(letters), letters + 3
     for row in order:

@@ -81,7 +81,7 @@ def _print_classes(result: "Evaluation") -> None:
         print(f"Precision, recall and F1 are at {_threshold(result.point)}.")
         header += ["precision", "recall", "F1"]
     rows = (
-        [key, f"{count:,}", _points(result.class_ap[key]), _points(result.class_ap50[key])]
+        [str(key), f"{count:,}", _points(result.class_ap[key]), _points(result.class_ap50[key])]
         + (_shares(result.class_points[key]) if result.point else [])
         for key, count in result.class_objects.items()
     )

@@ -148,9 +148,7 @@ def show(
 def _open(path: Path) -> "JointDetector":
     from boxwise.models import load
 
-    if (model := load(path)).kind != "joint":
-        raise BoxwiseError(f"{path} is a {model.kind} layout model, which reads boxes. Use boxwise apply.")
-    return model
+    return load(path, "joint")
 
 
 def _print_summary(model: "JointDetector") -> None:

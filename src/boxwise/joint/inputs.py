@@ -8,6 +8,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
+from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.formats import find_images, read_detections, read_pair, read_truth
 from boxwise.formats.images import image_sizes
@@ -97,7 +98,7 @@ def candidates_for(
     if len(found) and where.max() < 0:
         raise BoxwiseError(
             f"No image of {found.source} ({some(found.images.keys)}) is among those given ({some(images.keys)}). "
-            "Name them alike or, for ids without names, give --images with their COCO file."
+            f"Name them alike or, for ids without names, read them with {setting('images')} and their COCO file."
         )
     if (bare := len(images) - np.count_nonzero(where >= 0)) > max(10, len(images) / 3):
         warn(f"{bare:,} of the {len(images):,} images are not in {found.source}, so they get no boxes.")
@@ -109,7 +110,8 @@ def candidates_for(
         if labels.min() >= len(classes):
             raise BoxwiseError(
                 f"The model has none of the classes of {found.source} ({names}); it has {some(classes.keys)}. "
-                "Give the same detector's boxes as for the fit, with the same --class-names or --class-map."
+                f"Give the same detector's boxes as for the fit, read with the same {setting('class_names')} or "
+                f"{setting('class_map')}."
             )
         warn(f"The model was not fitted on {names}, so those boxes of {found.source} are left out.")
     return found, where[found.image_index], labels

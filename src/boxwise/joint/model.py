@@ -14,6 +14,7 @@ from boxwise._support.archive import Archive, write_archive
 from boxwise._support.errors import BoxwiseError, import_extra, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import remark
+from boxwise._support.spelling import setting
 from boxwise._support.text import counted, printable, table
 from boxwise.data.detections import Catalog, Detections
 from boxwise.grouping import Grouping, find_groups, with_copies
@@ -252,9 +253,13 @@ class JointDetector(RemembersImages):
     ) -> dict[str, Findings]:
         """Return what each of the model's weightings finds in a folder, a data set, an image file or a list of them."""
         if self.needs_candidates and candidates is None:
-            raise BoxwiseError("The model was fitted on a detector's boxes. Give that detector's, with --candidates.")
+            raise BoxwiseError(
+                f"The model was fitted on a detector's boxes. Give that detector's, with {setting('candidates')}."
+            )
         if not self.needs_candidates and candidates is not None:
-            raise BoxwiseError("The model finds its own candidates. Leave out --candidates, or fit a model with them.")
+            raise BoxwiseError(
+                f"The model finds its own candidates. Leave out {setting('candidates')}, or fit a model with them."
+            )
         catalog, files = listed_images(images, split)
         if candidates is not None:
             found, image_index, labels = candidates_for(candidates, catalog, files, self.catalog)

@@ -10,6 +10,7 @@ import numpy as np
 from boxwise._support.archive import MAX_UNPACKED_BYTES
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.progress import progress, remark
+from boxwise._support.spelling import setting
 from boxwise.joint.chi2 import chi2_distances, kernel_of
 from boxwise.joint.kernels import Kernels, NystromKernels, WholeKernels
 from boxwise.joint.regions import region_counts
@@ -70,7 +71,7 @@ def reference_count(rows: int, kernels: int, words: int, budget: float) -> int:
     if count < min(_FEWEST_LANDMARKS, rows - 1):
         raise BoxwiseError(
             f"The kernels of {rows:,} images and {kernels - 1} classes do not fit in {budget / 1e9:.2g} GB, even "
-            "approximately. Raise --memory, or give fewer images."
+            f"approximately. Raise {setting('memory')}, or give fewer images."
         )
     return count
 

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.spelling import either, setting
 from boxwise.data.detections import Catalog, Detections, Merger, Truth
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES, KNOWN_LISTS
 from boxwise.pairing.evidence import clearly_better, share
@@ -16,8 +17,17 @@ from boxwise.pairing.names import match_class_names, positions_in, some
 # For each of the truth's classes, the id that the detector gives it, or None if it has none.
 Numbering = tuple[int | None, ...]
 
-_GIVE_NAMES = "Give --class-names with the detector's data.yaml, or a file of its class names, one a line"
-_OPTIONS = f"{_GIVE_NAMES}; or --class-map OLD=NEW; or --class-offset 0 if the ids are right"
+
+def _give_names() -> str:
+    return f"Give {setting('class_names')} with the detector's data.yaml, or a file of its class names, one a line"
+
+
+def _class_map(old: object = "OLD", new: object = "NEW") -> str:
+    return either(f"class_map={{{old!r}: {new!r}}}", f"--class-map {old}={new}")
+
+
+def _options() -> str:
+    return f"{_give_names()}; or {_class_map()}; or {setting('class_offset', 0)} if the ids are right"
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,7 @@ def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: boo
             raise BoxwiseError(
                 f"The boxes that {found.source} calls {mine.keys[swaps[0][0]]} lie on the objects that {truth.source} "
                 f"calls {theirs.keys[swaps[0][1]]}, and so on: a list of class names is in the wrong order. Correct "
-                "it, or use --class-map OLD=NEW; or give --class-offset 0 if the names are right."
+                f"it, or use {_class_map()}; or give {setting('class_offset', 0)} if the names are right."
             )
     elif theirs.ids is not None and (trust_ids or not len(found) or not len(theirs)):
         lookup = ClassLookup(theirs, theirs.ids)
@@ -120,7 +130,7 @@ def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: boo
     else:
         lookup = _settle_numbering(found, truth, votes)
     if len(found) and len(theirs) and not lookup.objection and lookup.places(mine).max() < 0:
-        advice = "Rename them with --class-map OLD=NEW" if None not in (mine.names, theirs.names) else _GIVE_NAMES
+        advice = f"Rename them with {_class_map()}" if None not in (mine.names, theirs.names) else _give_names()
         both = f"{found.source} ({some(mine.keys)}) is in {truth.source} ({some(theirs.keys)})"
         return replace(lookup, objection=f"No class of {both}. {advice}; or fit a model, which learns to link them.")
     return replace(lookup, doubt=_doubt(found, truth, lookup, votes))
@@ -128,12 +138,13 @@ def settle_classes(found: Detections, truth: Truth, votes: Votes, trust_ids: boo
 
 def _doubt(found: Detections, truth: Truth, lookup: ClassLookup, votes: Votes) -> str:
     where = lookup.places(found.classes)
-    renames = " ".join(
-        f'--class-map "{found.classes.keys[detected]}={truth.classes.keys[actual]}"'
+    pairs = {
+        found.classes.keys[detected]: truth.classes.keys[actual]
         for detected, actual, _ in votes.disputes(where)[:20]
         if where[detected] < 0 and actual not in where
-    )
-    return renames and f"Some classes seem to go by other names in {truth.source}. To match them, give {renames}"
+    }
+    renames = either(f"class_map={pairs}", " ".join(f'--class-map "{old}={new}"' for old, new in pairs.items()))
+    return f"Some classes seem to go by other names in {truth.source}. To match them, give {renames}" if pairs else ""
 
 
 def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLookup:
@@ -143,7 +154,7 @@ def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLoo
     if mine.stand_in:
         raise BoxwiseError(
             f"{found.source} has no classes, but {truth.source} has {some(theirs.keys)}. "
-            f"Add a class column, or say which it is with --class-map {mine.keys[0]}=CLASS."
+            f"Add a class column, or say which it is with {_class_map(mine.keys[0], 'CLASS')}."
         )
     advice = dict(reversed(list(_numberings(theirs))))
     numberings = [numbering for numbering, _ in _numberings(theirs)]
@@ -162,10 +173,10 @@ def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLoo
     both = f"{found.source} has the class ids {ids} and {truth.source} has {some(_listed(theirs))}"
     unrelated = partial(ClassLookup, theirs, (None,) * len(theirs))
     if shifted and places[best].min() < 0 and share(agree[best]) < 0.8:
-        return unrelated(f"{both}, but most boxes lie on objects of other classes. {_OPTIONS}.")
+        return unrelated(f"{both}, but most boxes lie on objects of other classes. {_options()}.")
     # Two files of one kind should agree on their ids. Where they do not, only the user knows which is right.
     if shifted and theirs.ids is not None and same_kind:
-        objection = f"{both}: {advice[best]}, or --class-offset 0 if the ids are right."
+        objection = f"{both}: {advice[best]}, or {setting('class_offset', 0)} if the ids are right."
         if places[best].min() >= 0:
             raise BoxwiseError(objection)
         return unrelated(objection)
@@ -177,10 +188,10 @@ def _settle_numbering(found: Detections, truth: Truth, votes: Votes) -> ClassLoo
         detected, actual, _ = disputes[0]
         return unrelated(
             f"{both}, but the boxes of class {mine.keys[detected]} lie on the objects of class {theirs.keys[actual]}. "
-            f"{_OPTIONS}."
+            f"{_options()}."
         )
     if theirs.ids is None and share(agree[chosen]) < 0.6:
-        return unrelated(f"{both}, and nothing says which id is which name. {_GIVE_NAMES}.")
+        return unrelated(f"{both}, and nothing says which id is which name. {_give_names()}.")
     return ClassLookup(theirs, chosen)
 
 
@@ -201,15 +212,15 @@ def _numberings(classes: Catalog) -> Iterator[tuple[Numbering, str]]:
     if classes.ids is not None:
         yield classes.ids, ""
         for offset, start in ((1, "0 and the truth from 1"), (-1, "1 and the truth from 0")):
-            advice = f"the detections count classes from {start}. Give --class-offset {offset}"
+            advice = f"the detections count classes from {start}. Give {setting('class_offset', offset)}"
             yield tuple(key - offset for key in classes.ids), advice
     in_coco = match_class_names(classes.names or (), COCO_NAMES).tolist()
     for name, listed in KNOWN_LISTS.items() if max(in_coco, default=-1) >= 0 else ():
-        advice = f"the detections use COCO's {name[4:]} ids. Give --class-names {name}"
+        advice = f"the detections use COCO's {name[4:]} ids. Give {setting('class_names', name)}"
         yield tuple(None if at < 0 else (listed.ids or ())[at] for at in in_coco), advice
     for first in (0, 1):
-        advice = f"the detections only count the classes from {first}. {_GIVE_NAMES}"
-        yield _counted(classes, first), advice + (", and --class-offset -1" if first else "")
+        advice = f"the detections only count the classes from {first}. {_give_names()}"
+        yield _counted(classes, first), advice + (f", and {setting('class_offset', -1)}" if first else "")
     if classes.names is None and all(0 <= key < 80 for key in classes.ids or ()):
-        advice = "the detections use COCO's 91 ids and the truth its 80. Give both names, or use --class-map OLD=NEW"
+        advice = f"the detections use COCO's 91 ids and the truth its 80. Give both names, or use {_class_map()}"
         yield tuple(COCO91_IDS[key] for key in classes.ids or ()), advice

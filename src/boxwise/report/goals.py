@@ -39,7 +39,7 @@ def goal_row(study: Study, goal: str) -> GoalRow:
 
     def best(side: Side) -> float | None:
         point = side.curve.meeting(measure, level)
-        return point and getattr(point, _MERITS[measure])
+        return getattr(point, _MERITS[measure]) if point else None
 
     stored = study.model.operating_point(goal)
     here = study.after.curve.at_threshold(stored.threshold)

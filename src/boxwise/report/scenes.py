@@ -101,8 +101,8 @@ def suspects(study: Study, count: int) -> tuple[list[Suspect], int]:
     # Ignored labels count for nothing in the figures, but they are labels.
     every = replace(truth, ignored=np.zeros(len(truth), bool))
     (objects, overlaps), images = best_overlap(kept, every, any_class=True), kept.image_index
-    blind = (replace(boxes, labels=np.zeros_like(boxes.labels)) for boxes in (kept, truth.take(truth.ignored)))
-    in_region = match(*blind).ignored & 1 == 1
+    regions = replace(truth, labels=np.zeros_like(truth.labels)).take(truth.ignored)
+    in_region = match(replace(kept, labels=np.zeros_like(kept.labels)), regions).ignored & 1 == 1
 
     def suspect(row: int) -> Suspect:
         name, score = str(names[kept.labels[row]]), float(kept.scores[row])

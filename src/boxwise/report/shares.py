@@ -31,8 +31,8 @@ def source_shares(study: Study) -> list[SourceShare]:
     plain = replace(model.summary.tuned_nms, weights=())
 
     def share(at: int, name: str) -> SourceShare:
-        alone = plain.apply(run.plain.take(sources_of(run.plain).index == at), run.limit)
-        others = model.apply(run.found.take(given != at), max_boxes=run.limit, if_unlike="model")
+        alone = plain.apply(run.plain.take(np.asarray(sources_of(run.plain).index) == at), run.limit)
+        others = model.apply(run.found.take(np.asarray(given) != at), max_boxes=run.limit, if_unlike="model")
         others = in_classes(others, run.truth.classes) if model.links else others
         aps = (float(study.side("", kept).ap.mean()) for kept in (alone, others))
         kept = np.count_nonzero(study.sources_in(study.after)[shown] == name)
