@@ -21,7 +21,8 @@ def points(figures):
 
 
 def by_method(model, method, found):
-    return method.apply(replace(found, scores=model.squash(found.scores)))
+    found = replace(found, scores=model.squash(found.scores))
+    return method.apply(model.links.mapped(found) if model.links else found)
 
 
 def accuracy(run):
@@ -75,7 +76,7 @@ def other_input(run):
         return
     model, found = run.model, run.test[0]
     inputs = {"as fitted": found, "no sizes": replace(found, sizes=()), "cut at 0.25": found.take(found.scores >= 0.25)}
-    for name, given in (inputs | {"past NMS": model.summary.tuned_nms.apply(found)}).items():
+    for name, given in (inputs | {"past NMS": model.summary.tuned_nms.apply(found, 300)}).items():
         outputs = by_method(model, model.summary.tuned_nms, given), model.apply(given, max_boxes=100, if_unlike="model")
         yield name, *(points(run.score(kept)) for kept in outputs), alarms(model, given)
 

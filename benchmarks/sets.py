@@ -10,6 +10,7 @@ import numpy as np
 
 import boxwise
 from boxwise.baselines.tuner import Judge
+from boxwise.layout.links.judging import in_classes
 
 # Each set's folder, then the fit and the test part, each as the stems of its detections and of its truth.
 SETS = {
@@ -57,7 +58,12 @@ class Experiment:
 
     def score(self, kept):
         """Return AP and AP50 in points, over the classes that the detector has, with 100 boxes an image at most."""
+        truth = self.test[1]
         judge = Judge(*self.test)
+        if self.model.links:
+            # A stock detector is judged on all the labelled classes.
+            kept = in_classes(kept, truth.classes)
+            judge.classes[:] = True
         judge.limit = 100
         return 100 * np.array(judge.ap(judge.rank(kept)))
 

@@ -72,8 +72,14 @@ def test_videos_are_held_out_whole(name):
 
 def test_one_video_is_cut_into_stretches_of_time():
     groups = find_groups(*video(clips=1, frames=120)[:2])
-    assert groups.same_scenes and "these scenes only" in str(groups)
+    assert not groups.are_few and "these scenes only" in str(groups)
     assert groups.folds(0).tolist() == (np.arange(120) // 30).tolist()
+
+
+def test_videos_that_are_numbered_as_one_are_not_cut():
+    found, truth, clips = video(clips=3, frames=40)
+    groups = find_groups(*named(found, truth, [f"{at}.jpg" for at in range(120)]))
+    assert same_partition(groups.of_image, clips) and groups.are_few
 
 
 def test_for_the_same_scenes_each_fold_has_a_stretch_of_every_video():

@@ -63,9 +63,9 @@ def new_scenes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fit(scenes):
-    def fitted(*weights, truth=scenes.truth, found=scenes.found, folder=scenes.folder, **settings):
+    def fitted(*weights, truth=scenes.truth, found=scenes.found, folder=scenes.folder, given=(), **settings):
         return JointDetector(*weights, **SMALL | settings).fit(
-            folder, truth, found, cache=scenes.folder.parent / "words"
+            folder, truth, found, cache=scenes.folder.parent / "words", **dict(given)
         )
 
     return fitted

@@ -27,6 +27,12 @@ def test_held_out_figures_do_not_flatter_a_class_that_cannot_be_seen(fit):
     assert figures["separate"].class_ap50[1] < 0.75 and figures["learned"].class_ap50[1] > 0.95
 
 
+def test_it_holds_out_groups_however_few(fit, scenes):
+    halves = {key: at % 2 for at, key in enumerate(scenes.truth.images.keys)}
+    model = fit(given={"groups": halves})
+    assert "2 groups" in model.grouping and model.held_out["learned"].class_ap50[1] > 0.8
+
+
 def test_it_lists_the_classes_of_each_image(model, new_scenes):
     findings, truth = model.detect(new_scenes.folder, new_scenes.found)["learned"], new_scenes.truth
     expected = [{truth.classes.names[at] for at in truth.labels[truth.rows_of(image)]} for image in range(40)]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 FOLDS = 4
+# Stretches are this few only where one run of numbered frames hides several scenes.
+_FEW_SCENES, _FEW_STRETCHES = 12, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,11 @@ class Groups:
         """How many groups of equal size would give as steady a mean."""
         sizes = np.bincount(self.of_image).astype(np.float64)
         return float(sizes.sum() ** 2 / max((sizes**2).sum(), 1))
+
+    @property
+    def are_few(self) -> bool:
+        """Whether scenes are so few that they differ by more than their many objects suggest."""
+        return bool(self.basis) and self.effective_count < (_FEW_STRETCHES if self.same_scenes else _FEW_SCENES)
 
     def folds(self, seed: int, count: int = FOLDS) -> np.ndarray:
         """Return each image's fold. Folds are about equal, and fewer than `count` only if the groups are."""
