@@ -57,7 +57,7 @@ def main():
             nms = model.summary.tuned_nms.apply(model.links.mapped(found))
             for method, kept in (("NMS under the best map", nms), ("boxwise", model.apply(found, max_boxes=100))):
                 figures = boxwise.evaluate(kept, truth)
-                print(f"Test part, {method}: {100 * figures.AP:.2f} AP, {100 * figures.AP50:.2f} AP50")
+                print(f"Test part, {method}: {100 * figures.ap:.2f} AP, {100 * figures.ap50:.2f} AP50")
 
 
 if __name__ == "__main__":

@@ -62,3 +62,19 @@ def video(clips, frames):
     parts = [part.take_images(of_frame) for part in made_up(clips, objects=7)]
     moved = (replace(part, boxes=part.boxes + (part.image_index % frames)[:, None] * 0.8) for part in parts)
     return *named(*moved, [f"clip{clip}_{at % frames}.jpg" for at, clip in enumerate(of_frame)]), of_frame
+
+
+STOCK_NAMES = ("car", "bus", "cat", "dog", "keyboard", "person")
+# The label of each stock class, where it has one.
+COARSE = {"car": "vehicle", "bus": "vehicle", "cat": "animal", "dog": "animal", "person": "Person"}
+COARSE_CLASSES = Catalog((0, 1, 2, 3), ("animal", "Person", "vehicle", "ghost"))
+
+
+def stock(images=120, seed=0):
+    """Return a stock detector's boxes, and truth in coarser classes. Keyboards have no label, and ghosts no boxes."""
+    found, truth = made_up(images, len(STOCK_NAMES), 4, seed)
+    labels = np.array([COARSE_CLASSES.names.index(COARSE.get(name, "ghost")) for name in STOCK_NAMES])[truth.labels]
+    ghosts = labels == 3
+    boxes = np.where(ghosts[:, None], [700, 700, 710, 710], truth.boxes)
+    truth = replace(truth, boxes=boxes, labels=labels, classes=COARSE_CLASSES)
+    return replace(found, classes=Catalog(tuple(range(len(STOCK_NAMES))), STOCK_NAMES)), truth

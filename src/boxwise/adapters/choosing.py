@@ -9,8 +9,10 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise.adapters.guard import Guard
 from boxwise.adapters.raw import RawBoxes
+from boxwise.adapters.renumbering import Renumbering
 from boxwise.data.arrays import as_labels, checked, offsets_for
-from boxwise.data.detections import Catalog
+from boxwise.data.detections import MAX_CLASSES, Catalog, ReadWith
+from boxwise.layout.classes import ClassMap
 from boxwise.models import load_layout
 from boxwise.pairing.names import match_class_names, some
 
@@ -54,6 +56,10 @@ class Chooser:
     """Passes one detector's raw boxes through a model. Classes are matched by name where both have names.
 
     `if_unlike` and `live` are for its `guard`. `keeping` holds further keywords for each call of the model.
+
+    Attributes:
+        classes: those whose ids it returns: the detector's, unless the model has links.
+        renumbering: how ids change, if it has.
     """
 
     def __init__(
@@ -62,12 +68,30 @@ class Chooser:
         self.model, self._keeping = box_model(model), keeping
         self.guard = Guard(self.model, if_unlike, live)
         # Integers are quicker to look up than names.
-        self._names = None if _ids_serve(classes, self.model.catalog) else np.array(classes.names)
+        by_id = _ids_serve(classes, getattr(self.model, "detector_classes", self.model.catalog))
+        self._names = None if by_id else np.array(classes.names)
+        self._links = getattr(self.model, "links", None)
+        self.renumbering = None if self._links is None else Renumbering(self._links, classes)
+        self.classes = classes if self.renumbering is None else self.renumbering.classes
+        if self.renumbering is None and getattr(self.model, "read_with", ReadWith()).class_names:
+            self.classes = ClassMap(self.model.catalog).named(classes)
+
+    @property
+    def names(self) -> dict[int, str] | None:
+        """The name of each id that it returns, from 0 up without gaps. None where the detector's own names serve."""
+        if self.renumbering is None or not len(self.classes):
+            return None
+        named = dict(zip(self.classes.ids or (), map(str, self.classes.keys), strict=True))
+        return {key: named.get(key, str(key)) for key in range(min(max(named) + 1, MAX_CLASSES))} | named
 
     def __call__(self, raw: RawBoxes, min_score: float | None, max_boxes: int | None) -> RawBoxes:
-        classes = raw.classes if self._names is None else self._names[raw.classes]
+        if self.renumbering is not None:
+            classes = self.renumbering.given(raw.classes)
+        else:
+            classes = raw.classes if self._names is None else self._names[raw.classes]
         options = {"min_score": min_score, "max_boxes": max_boxes} | self._keeping
         if nms := self.guard.stand_in(raw):
+            raw = self._mapped(raw, classes)
             boxes, scores, ids = checked(*raw[:3])
             return raw.take(nms.rows(boxes, scores, as_labels(ids), offsets_for(len(ids)), **options))
         if raw.sources is not None:
@@ -78,7 +102,17 @@ class Chooser:
                 "To run them, use boxwise detect or boxwise.adapters.views.Viewer."
             )
         kept = self.model(raw.boxes, raw.scores, classes, size=raw.size, if_unlike="model", **options)
-        return raw.take(kept.index)._replace(boxes=kept.boxes, scores=kept.scores)
+        chosen = raw.take(kept.index)._replace(boxes=kept.boxes, scores=kept.scores)
+        return chosen if self.renumbering is None else chosen._replace(classes=self.renumbering.reported(kept.classes))
+
+    def _mapped(self, raw: RawBoxes, given: np.ndarray) -> RawBoxes:
+        """Return the boxes under the best plain map of the classes, for NMS."""
+        if self._links is None or self.renumbering is None:
+            return raw
+        labels = self._links.plain_labels(self._links.class_map.of_array(given))
+        rows = np.flatnonzero(labels >= 0)
+        ids = self._links.classes_of(labels[rows], given, rows)
+        return raw.take(rows)._replace(classes=self.renumbering.reported(ids))
 
 
 class Recorder:

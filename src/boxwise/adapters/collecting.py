@@ -21,6 +21,7 @@ from boxwise.adapters.raw import RawBoxes
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import EVERYWHERE, SOURCE, source_column, window_columns
 from boxwise.formats.images import image_sizes, open_image
+from boxwise.layout.classes import ClassMap
 
 Images = AnyPath | Sequence[AnyPath]
 
@@ -65,7 +66,8 @@ def collect(
         firsts = range(0, len(paths), finder.batch)
         parts = in_threads(run, firsts) if finder.runs_side_by_side else map(run, firsts)
         results = [result for part in parts for result in part]
-    return replace(collected(results, catalog, finder.classes, "the detector's boxes"), origin=finder.origin)
+    classes = finder.classes if choose is None else choose.classes
+    return replace(collected(results, catalog, classes, "the detector's boxes"), origin=finder.origin)
 
 
 def images_at_once(paths: Sequence[Path]) -> int:
@@ -78,6 +80,8 @@ def collected(found: Sequence[RawBoxes], images: Catalog, classes: Catalog, sour
     boxes, scores, labels = map(np.concatenate, zip(*(raw[:3] for raw in found), strict=True))
     if not len(classes):
         classes, labels = Catalog.of(labels)
+    else:
+        labels = ClassMap(classes).of_array(labels)
     return Detections(
         boxes=boxes,
         scores=scores,

@@ -11,6 +11,7 @@ from boxwise.adapters.raw import Size
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import SOURCE, WINDOW
 from boxwise.formats.extras import current_extras
+from boxwise.layout.classes import ClassMap
 
 _NAME = "class_name"
 _OWN_COLUMNS = ("mask", "tracker_id")
@@ -30,7 +31,8 @@ def apply(
     _check(detections, "The detections")
     if not len(detections):
         return detections
-    by_name = _NAME in detections.data and (model.catalog.names is not None or detections.class_id is None)
+    taken = getattr(model, "detector_classes", model.catalog)
+    by_name = _NAME in detections.data and (taken.names is not None or detections.class_id is None)
     classes = np.asarray(detections.data[_NAME]) if by_name else detections.class_id
     kept = model(
         detections.xyxy,
@@ -44,7 +46,22 @@ def apply(
     )
     chosen = detections[kept.index]
     chosen.xyxy, chosen.confidence = kept.boxes, kept.scores
+    if getattr(model, "links", None):
+        _answer(chosen, kept.classes, model)
     return chosen
+
+
+def _answer(chosen: Any, classes: np.ndarray, model: Any) -> None:
+    """Put in the ids and names of a model's own classes. Boxes of other classes keep theirs."""
+    labels, own = ClassMap(model.catalog).of_array(classes), model.names
+    ids, names = np.array(list(own)), np.array(list(own.values()))
+    answered = labels < len(own)
+    if model.keep_other_classes and _NAME in chosen.data:
+        answered &= np.asarray(chosen.data[_NAME]) != names.take(labels, mode="clip")
+    given_ids = np.full(len(labels), -1) if chosen.class_id is None else chosen.class_id
+    chosen.class_id = np.where(answered, ids.take(labels, mode="clip"), given_ids)
+    given_names = np.asarray(chosen.data.get(_NAME, classes), str)
+    chosen.data = chosen.data | {_NAME: np.where(answered, names.take(labels, mode="clip"), given_names)}
 
 
 def _merging(data: Mapping[str, Any]) -> dict[str, Any]:

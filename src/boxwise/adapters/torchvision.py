@@ -32,6 +32,8 @@ from boxwise.data.origin import Origin
 
 # `postprocess_detections` sees only resized images. Each thread has its own value.
 _original_sizes: ContextVar[list[Size]] = ContextVar("original_sizes")
+# An R-CNN's mask head needs the detector's own labels, so the model's take their place only after it.
+_answers: ContextVar[list[Any]] = ContextVar("answers")
 _KEYS = ("boxes", "scores", "labels")
 _USUAL_LIMITS = {"RoIHeads": (100,), "FCOS": (100,), "RetinaNet": (300,), "SSD": (200, 300)}
 
@@ -88,11 +90,18 @@ def _install(detector: Any, choose: Choose) -> None:
         raise BoxwiseError(f"A {type(detector).__name__} is not one of torchvision's detectors. Give one, unscripted.")
     if not isinstance(head.postprocess_detections, _Postprocess):
         detector.transform.register_forward_pre_hook(_note_sizes)
+        if head is not detector:
+            head.register_forward_hook(_give_answers)
     head.postprocess_detections = _Postprocess(head, choose)
 
 
 def _note_sizes(transform: Any, arguments: tuple[Any, ...]) -> None:
     _original_sizes.set([(image.shape[-1], image.shape[-2]) for image in arguments[0]])
+
+
+def _give_answers(head: Any, arguments: Any, output: Any) -> None:
+    for image, labels in zip(output[0], _answers.get(()), strict=False):
+        image["labels"] = labels
 
 
 class _Postprocess:
@@ -114,8 +123,10 @@ class _Postprocess:
             for columns, size, shape in zip(images, _original_sizes.get(), arguments[-1], strict=True)
         ]
         if not hasattr(self.head, "topk_candidates"):
-            return tuple(map(list, zip(*kept, strict=True)))
-        return [dict(zip(_KEYS, columns, strict=True)) for columns in kept]
+            boxes, scores, answers, labels = map(list, zip(*kept, strict=True))
+            _answers.set(answers)
+            return boxes, scores, labels
+        return [dict(zip(_KEYS, columns[:3], strict=True)) for columns in kept]
 
     def _unsuppressed(self, arguments: Sequence[Any], floor: float, count: int, **more: int) -> list[Sequence[Any]]:
         """Return each image's boxes, scores and labels by the head's own decoding, with an NMS that drops nothing."""
@@ -130,7 +141,8 @@ class _Postprocess:
         """Say whether one of the head's counts may have cut into a crowd."""
         return int((scores > CROWD_SCORE).sum()) >= min(getattr(self.head, "topk_candidates", np.inf), MAX_RAW_BOXES)
 
-    def _kept(self, columns: Sequence[Any], frame: Frame) -> tuple[Any, Any, Any]:
+    def _kept(self, columns: Sequence[Any], frame: Frame) -> tuple[Any, ...]:
+        """Return the kept boxes, scores and classes, and the detector's own labels for them."""
         boxes, scores, labels = columns
         raw = frame.to_image(
             choose_raw(Proposals(as_array(boxes, "boxes"), False, *map(as_array, columns[1:], _KEYS[1:])))
@@ -140,4 +152,5 @@ class _Postprocess:
             boxes.new_tensor(frame.to_network(kept.boxes)),
             scores.new_tensor(kept.scores),
             labels.new_tensor(kept.classes),
+            labels[labels.new_tensor(kept.rows)],
         )

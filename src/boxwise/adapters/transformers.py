@@ -1,6 +1,9 @@
 """transformers' object detection: DETR and the models that follow it, with `logits` and `pred_boxes`."""
 
+import copy
 from collections.abc import Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -73,20 +76,33 @@ def wrap(detector: Any, processor: Any, model: Any, *, if_unlike: str = "stop") 
     inner = processor.inner if isinstance(processor, Processor) else processor
     choose = Chooser(model, catalog_of(detector.config.id2label), if_unlike)
     choose.guard.check(_origin(inner))
-    return Processor(inner, choose, detector.config.num_labels)
+    return Processor(inner, choose, detector.config.id2label)
 
 
 def attach(pipeline: Any, model: Any, *, if_unlike: str = "stop") -> Any:
     """Put a boxwise model, or the one at a path, into an object-detection pipeline. Return `pipeline`."""
     pipeline.image_processor = wrap(pipeline.model, pipeline.image_processor, model, if_unlike=if_unlike)
+    pipeline.postprocess = partial(_postprocess, pipeline)
     return pipeline
 
 
-class Processor:
-    """Stands in for an image processor. The original is untouched, since it saves its attributes as JSON."""
+def _postprocess(pipeline: Any, *arguments: Any, **options: Any) -> Any:
+    """Run a pipeline's last step with the processor's names for the labels. The detector's config keeps its own."""
+    view = copy.copy(pipeline)
+    if isinstance(pipeline.image_processor, Processor):
+        view.model = SimpleNamespace(config=SimpleNamespace(id2label=pipeline.image_processor.id2label))
+    return type(pipeline).postprocess(view, *arguments, **options)
 
-    def __init__(self, inner: Any, chooser: Chooser, classes: int) -> None:
-        self.inner, self._choose, self._classes = inner, chooser, classes
+
+class Processor:
+    """Stands in for an image processor. The original is untouched, since it saves its attributes as JSON.
+
+    `id2label` names the labels that it returns.
+    """
+
+    def __init__(self, inner: Any, chooser: Chooser, id2label: dict[int, str]) -> None:
+        self.inner, self._choose, self._classes = inner, chooser, len(id2label)
+        self.id2label = chooser.names or id2label
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.inner(*arguments, **options)

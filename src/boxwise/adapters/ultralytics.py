@@ -23,6 +23,7 @@ from boxwise.adapters.exporting import WholeExport
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.onnx.whole import already_final, is_whole_graph
 from boxwise.adapters.raw import MAX_CROWD_BOXES, MAX_RAW_BOXES, Frame, RawBoxes, Size, choose_raw
+from boxwise.adapters.yolo_names import UnderNames, ids_in_data, network_names, show_names
 from boxwise.data.arrays import as_array
 from boxwise.data.detections import Detections
 from boxwise.data.origin import Origin
@@ -37,10 +38,12 @@ def attach(yolo: Any, model: Any, *, if_unlike: str = "stop") -> Any:
     """Put a boxwise model, or the one at a path, in place of NMS in `predict`, `track` and `val`. Return `yolo`.
 
     `conf`, `classes` and `max_det` then apply to the model's output; `iou` and `agnostic_nms` do nothing.
+    Where the model has links, `yolo.names` and the results have its classes.
     `if_unlike` is as for the model's `apply`. `export(format="onnx")` writes one graph with the model inside.
     """
-    choose = Chooser(model, catalog_of(yolo.names), if_unlike)
+    choose = Chooser(model, catalog_of(network_names(yolo)), if_unlike)
     _install(yolo, choose)
+    show_names(yolo, choose.names)
     yolo.export = WholeExport(yolo, choose.model, if_unlike)
     yolo.predict = _Unlimited(yolo)
     return yolo
@@ -59,7 +62,7 @@ class YoloFinder(BoxFinder):
         self._twin.callbacks = copy.copy(yolo.callbacks)
         _install(self._twin, self._recorder)
         self._options = {"verbose": False} | predict_options
-        self.names, self.classes = dict(yolo.names), catalog_of(yolo.names)
+        self.names, self.classes = network_names(yolo), catalog_of(network_names(yolo))
         # Only a run shows which head and size Ultralytics settles on.
         self.run([np.zeros((64, 64, 3), np.uint8)])
         predictor = self._twin.predictor
@@ -102,6 +105,7 @@ def _install(yolo: Any, choose: Choose) -> None:
 
 def _detach(yolo: Any) -> None:
     yolo.predictor = None
+    show_names(yolo, None)
     vars(yolo).pop("predict", None)
     vars(yolo).pop("export", None)
     _remove_from(yolo.callbacks)
@@ -170,6 +174,8 @@ class _Hook:
         self.is_rt_detr = _is_rt_detr(runner)
         self.original = runner.postprocess
         self.rows: list[np.ndarray] = []
+        self.names: dict[int, str] | None = getattr(choose, "names", None)
+        self.data_ids: np.ndarray | None = None
 
     def run(self, outputs: Any, frames: Sequence[Frame], flagged: Any, classes: int, *more: Any, **named: Any) -> Any:
         """Call the original `postprocess` on the chosen boxes. `flagged` is where it looks for `end2end`."""
@@ -206,6 +212,9 @@ class _Hook:
         raw, options = frame.to_image(raw), self.runner.args
         # `max_det` counts among the chosen `classes`. Versions differ on that, so both are applied here.
         kept = self.choose(raw, options.conf, options.max_det if options.classes is None else MAX_CROWD_BOXES)
+        if self.data_ids is not None:
+            kept = kept._replace(classes=self.data_ids[kept.classes])
+            kept = kept.take(np.flatnonzero(kept.classes >= 0))
         wanted = (kept.scores > options.conf) & (options.classes is None or np.isin(kept.classes, options.classes))
         kept = kept.take(np.flatnonzero(wanted)[: options.max_det])
         boxes = frame.to_network(kept.boxes)
@@ -231,6 +240,8 @@ class _InPredictor(_Hook):
             results = self.run(outputs, frames, predictor.model, len(predictor.model.names), inputs, originals, **more)
         finally:
             predictor._feats = feature_maps
+        for result in results if self.names else ():
+            result.names = self.names
         if feature_maps is not None:
             anchors = [inputs.new_empty(0).long().new_tensor(rows) for rows in self.rows]
             for result, features in zip(results, predictor.get_obj_feats(feature_maps, anchors), strict=True):
@@ -244,9 +255,23 @@ class _InValidator(_Hook):
         self.frames: list[Frame] = []
         validator.init_metrics, validator.preprocess = self.init_metrics, self.preprocess
         validator.postprocess = self.postprocess
+        self._match_data(validator)
+
+    def _match_data(self, validator: Any) -> None:
+        """Answer in the data set's ids, where the model answers in labelled classes that have their names."""
+        data, own = validator.data["names"], validator.names or {}
+        if not self.names and (not own or getattr(getattr(self.choose, "model", None), "keep_other_classes", True)):
+            return
+        self.data_ids = ids_in_data(self.names or own, data)
+        self.names = self.names if self.data_ids is None else data
+        if self.names and len(own) < len(data):
+            # It has left out the labels past the network's count of classes.
+            validator.names = self.names
+            validator.dataloader = validator.get_dataloader(validator.data[validator.args.split], validator.args.batch)
 
     def init_metrics(self, backend: Any) -> None:
-        type(self.runner).init_metrics(self.runner, backend)
+        self.class_count = len(backend.names)
+        type(self.runner).init_metrics(self.runner, UnderNames(backend, self.names) if self.names else backend)
         _free_head(backend)
 
     def preprocess(self, batch: dict[str, Any]) -> Any:
@@ -259,7 +284,7 @@ class _InValidator(_Hook):
         return type(self.runner).preprocess(self.runner, batch)
 
     def postprocess(self, outputs: Any) -> Any:
-        return self.run(outputs, self.frames, self.runner, self.runner.nc)
+        return self.run(outputs, self.frames, self.runner, self.class_count)
 
 
 def _first_tensor(outputs: Any) -> Any:

@@ -38,11 +38,14 @@ def command(
 ) -> None:
     """Say why an image's boxes were kept, lowered or dropped."""
     from boxwise.data.sources import source_keywords
+    from boxwise.formats import read_detections
     from boxwise.models import load_layout
     from boxwise.pairing.conventions import in_pixels
+    from boxwise.stream.as_fitted import as_fitted
 
     layout = load_layout(model)
-    found = reading.detections(one_or_several(files, layout))
+    source = one_or_several(files, layout)
+    found = read_detections(source, **as_fitted(layout, source, reading.keywords()))
     found = in_pixels(found.take_images([_position(found, image)]))
     keeping: dict[str, Any] = {
         "min_score": min_score,

@@ -85,7 +85,7 @@ class Reading:
         """Read both, and bring them to the same images, classes and units."""
         from boxwise.formats import read_pair
 
-        return read_pair(detections, truth, **self.keywords())
+        return read_pair(detections, truth, **self.keywords(), linking=True)
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:

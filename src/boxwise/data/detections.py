@@ -133,11 +133,11 @@ class ReadWith:
     """The reading options that describe a detector's files, and so hold for its next ones.
 
     Attributes:
-        box_format, suffix: what the four numbers are in files of this suffix.
+        layout: `box_format`, `format` and `pixels_from`, which hold for files of this `suffix`.
         class_names: whether the classes got their names from an option.
     """
 
-    box_format: str | None = None
+    layout: dict[str, str | int] = field(default_factory=dict, hash=False)
     suffix: str = ""
     image_size: tuple[float, float] | None = None
     class_names: bool = False

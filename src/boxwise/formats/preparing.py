@@ -1,6 +1,7 @@
 """The user's options for reading, and their effect on boxes that have just been read."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -100,13 +101,18 @@ class Options:
         if self.class_map or self.class_offset:
             changes = {str(old): str(new) for old, new in (self.class_map or {}).items()}
             boxes = _renamed(boxes, changes, self.class_offset or 0)
-        if isinstance(boxes, Detections) and (self.box_format or self.image_size is not None or self._names):
-            size = None if self.image_size is None else tuple(np.ravel(self.image_size).tolist())
-            read_with = ReadWith(self.box_format, Path(boxes.source).suffix.lower(), size, self._names is not None)
+        if isinstance(boxes, Detections) and (read_with := self._read_with(boxes.source)):
             boxes = replace(boxes, read_with=read_with)
         if self._reference is not None and self._reference.classes is not None:
             boxes = _with_image_ids(boxes, self._reference, self.extra_images == "ignore")
         return self.sized(boxes if own_class_ids else self.numbered(boxes))
+
+    def _read_with(self, source: str) -> ReadWith | None:
+        given = {name: getattr(self, name) for name in ("box_format", "format", "pixels_from")}
+        layout = {name: value for name, value in given.items() if value is not None}
+        size = None if self.image_size is None else tuple(np.ravel(self.image_size).tolist())
+        suffix = file_suffix(source.removesuffix(" (sampled)"))
+        return ReadWith(layout, suffix, size, self._names is not None) if layout or size or self._names else None
 
     def numbered(self, boxes: Boxes) -> Boxes:
         """Give the classes the ids of a COCO file given as `images`."""
@@ -143,6 +149,11 @@ def shows_options(function: Function) -> Function:
         f"{inspect.getdoc(function)}\n\nArgs:{(inspect.getdoc(Options) or '').partition('Attributes:')[2]}"
     )
     return function
+
+
+def file_suffix(path: AnyPath) -> str:
+    """A folder has none, whatever its name."""
+    return "" if os.path.isdir(path) else Path(path).suffix.lower()
 
 
 def _shifted(catalog: Catalog, offset: int, option: str, source: str) -> Catalog:

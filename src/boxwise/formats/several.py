@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from boxwise._support.spelling import either, setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import MAX_SOURCES
 from boxwise.pairing import pair
-from boxwise.pairing.classes import in_labelled_classes
+from boxwise.pairing.classes import in_detected_classes, in_labelled_classes, with_renamings
 from boxwise.pairing.joining import join_sources
 
 _SEPARATORS = r"[-_. /\\]"
@@ -45,7 +46,9 @@ def pair_several(source: Any, read_pair: Callable[[Any], tuple[Detections, Truth
             f"The sources number their classes differently, and {truth.source} has no names to match them by. "
             f"Give each file names, with boxwise convert and {setting('class_names')}."
         )
-    joined = join_sources({name: found for name, (found, _) in pairs.items()})
+    parts = {name: in_detected_classes(found) for name, (found, _) in pairs.items()}
+    joined = join_sources(parts)
+    joined = replace(joined, classes=with_renamings(joined.classes, [part.classes for part in parts.values()]))
     return pair(joined, truth if numbered else in_labelled_classes(truth), linking=True)
 
 

@@ -147,6 +147,11 @@ class LayoutModel(RemembersImages, ABC):
         return list(self.catalog.keys)  # type: ignore[return-value]
 
     @property
+    def names(self) -> dict[int, str]:
+        """The name of each class id that a call with integer classes returns."""
+        return dict(zip(self.catalog.ids or range(len(self.catalog)), map(str, self.catalog.keys), strict=True))
+
+    @property
     def detector_classes(self) -> Catalog:
         """The classes that the model takes."""
         return self.links.detector if self.links else self.catalog

@@ -1,7 +1,7 @@
 """Which of the truth's classes each detected class is."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.spelling import either, setting
-from boxwise.data.detections import Catalog, Detections, Merger, Truth
+from boxwise.data.detections import Catalog, Detections, Merger, Renaming, Truth
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES, KNOWN_LISTS
 from boxwise.pairing.evidence import clearly_better, share
 from boxwise.pairing.names import match_class_names, positions_in, some
@@ -74,6 +74,30 @@ def in_labelled_classes(truth: Truth) -> Truth:
         return truth
     labels = positions_in(range(len(truth.classes)), merger.places)[truth.labels]
     return replace(truth, classes=merger.labelled, labels=labels) if labels.min(initial=0) >= 0 else truth
+
+
+def in_detected_classes(found: Detections) -> Detections:
+    """Return paired detections without the classes that only the truth has. They keep the names that it lent them."""
+    if (merger := found.classes.merger) is None or found.classes.names is None:
+        return found
+    own = found.classes.take(range(len(merger.detected)))
+    return replace(found, classes=replace(own, renaming=found.classes.renaming))
+
+
+def with_renamings(joined: Catalog, parts: Sequence[Catalog]) -> Catalog:
+    """Give the classes of several sources the user's renaming of each source's, where one list can hold it."""
+    if all(part == joined and part.renaming == parts[0].renaming for part in parts):
+        return replace(joined, renaming=parts[0].renaming)
+    places: dict[str, int] = {}
+    mapped: set[int] = set()
+    for part in parts:
+        if part.renaming is None or part.renaming.original.names is None:
+            return joined
+        where = match_class_names(part.names or (), joined.names or ())
+        places |= zip(part.renaming.original.names, where[list(part.renaming.places)].tolist(), strict=True)
+        mapped.update(where[list(part.renaming.mapped)].tolist())
+    renaming = Renaming(Catalog(names=tuple(places)), tuple(places.values()), tuple(sorted(mapped)))
+    return replace(joined, renaming=renaming)
 
 
 def require_same_classes(classes: Catalog) -> None:

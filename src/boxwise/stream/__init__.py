@@ -20,6 +20,7 @@ from boxwise.metrics.evaluation import Scoring
 from boxwise.metrics.result import Evaluation
 from boxwise.pairing import pair
 from boxwise.pairing.conventions import in_pixels
+from boxwise.stream.as_fitted import as_fitted, numbered
 
 if TYPE_CHECKING:
     from boxwise.stream.table import Table
@@ -50,12 +51,13 @@ def apply_file(
         raise BoxwiseError(
             f"{output} is inside {source}, where it would replace or join the parts. Write it elsewhere."
         )
+    reading = as_fitted(model, source, reading or {})
     if table := _large_table(source, MOST_ROWS_READ_WHOLE, scheduler):
         from boxwise.stream.applying import apply_table
 
-        return Applied(*apply_table(model, table, Path(output), kind, reading or {}, scheduler, options))
-    found = in_pixels(read_detections(source, **reading or {}))
-    kept = model.apply(found, **options)
+        return Applied(*apply_table(model, table, Path(output), kind, reading, scheduler, options))
+    found = in_pixels(read_detections(source, **reading))
+    kept = numbered(model, reading).apply(found, **options)
     write_detections(kept, output)
     return Applied(len(found.images), len(found), len(kept))
 

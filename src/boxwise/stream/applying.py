@@ -17,6 +17,7 @@ from boxwise.formats.delimited import spreadsheet_safe
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import to_frame
 from boxwise.formats.reading import as_system_errors
+from boxwise.stream.as_fitted import numbered
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, outline_of
 from boxwise.stream.running import runner_on
@@ -41,6 +42,7 @@ def apply_table(
             for first in islice(batches, 1):
                 model = model.stand_in(first.load(outline.decoding), options.get("if_unlike", "stop")) or model
             options = options | {"if_unlike": "model"}
+        model = numbered(model, reading)
         example, shared = model.apply(outline.listing, **options), (outline.decoding, model, options)
         results = runner.map("Applying", _apply, shared, batches, len(batches))
         if kind in ("parquet", "delimited"):

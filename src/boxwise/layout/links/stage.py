@@ -98,7 +98,7 @@ class Links:
             strangers = np.flatnonzero(known >= len(self.detector))
             ranks = np.searchsorted(known[strangers] - len(self.detector), labels - len(classes))
             labels = np.where(labels < len(classes), labels, len(classes) + ranks)
-            classes = _extended(classes, found.classes.take(strangers))
+            classes = extended(classes, found.classes.take(strangers))
         return found.take(rows, labels=labels, classes=classes, numberings={}, **changes)
 
     def mapped(self, found: Detections) -> Detections:
@@ -149,7 +149,7 @@ def _in_words(links: list[Link]) -> str:
     return words
 
 
-def _extended(classes: Catalog, more: Catalog) -> Catalog:
+def extended(classes: Catalog, more: Catalog) -> Catalog:
     """Add classes. They keep their ids where those are free."""
     if not len(more):
         return classes

@@ -15,6 +15,7 @@ from boxwise._support.progress import progress
 from boxwise._support.settings import one_of
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.scales import Squash
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account
@@ -105,7 +106,9 @@ class MaxMarginLayout(LayoutModel):
 
     def _adopt(self, rules: Rules) -> None:
         super()._adopt(rules)
-        settings = self.summary.tuned_nms.setting, self.squash, self.ranking, self.max_boxes
+        # Links have squashed the scores already.
+        squash = Squash() if self.links else self.squash
+        settings = self.summary.tuned_nms.setting, squash, self.ranking, self.max_boxes
         self._scorer = Scorer(self.local_weights, self._search_table, self._learned, *settings)
 
     def _gains(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -124,9 +127,11 @@ class MaxMarginLayout(LayoutModel):
     def windows(self, found: Detections) -> tuple[np.ndarray, Windows]:
         """Return the rows of the candidates, and their scores in the form that the searches take."""
         found = in_pixels(found)
-        batch = Batch.of(found, self.labels_of(found))
+        batch, origins = Batch.of(found, self.labels_of(found)), np.arange(len(found))
+        if self.links:
+            batch, origins = self.links.propose(batch)
         rows = self._scorer.candidates(batch, self.max_boxes)
-        return rows, self._scorer.windows(batch, rows)
+        return origins[rows], self._scorer.windows(batch, rows)
 
     def _weights(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         settings = _Settings(self.C, self.chosen_C, self.loss, self.trainer, self.ranking)
