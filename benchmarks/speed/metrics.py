@@ -89,20 +89,6 @@ def _from_files(size: str, found: Detections, truth: Truth, scratch: Path, comma
         yield Case("boxwise eval", size, ours, {"hotcoco": [sys.executable, "-c", script]})
 
 
-def _with_thresholds(size: str, found: Detections, truth: Truth, scratch: Path) -> Iterator[Case]:
-    """F1, the confusion matrix and chosen criteria, beside the twelve figures alone."""
-    files = scratch / f"results {size}.parquet", scratch / f"truth {size}.json"
-    boxwise.write_detections(found, files[0])
-    boxwise.write_truth(truth, files[1])
-    more = {"confusion": True, "iou": [0.3, 0.5], "sizes": {"tiny": (0, 16), "big": (16, 1e5)}}
-    for source, given in (("in memory", (found, truth)), ("Parquet", files)):
-        plain = partial(boxwise.evaluate, *given)
-        yield Case(f"evaluate with F1 and confusion, {source}", size, partial(plain, **more), {"without": plain})
-    command = [sys.executable, "-m", "boxwise", "eval", *map(str, files)]
-    options = ["--confusion", "--iou", "0.3,0.5", "--sizes", "tiny=0:16,big=16:"]
-    yield Case("boxwise eval with F1 and confusion", size, command + options, {"without": command})
-
-
 def cases(data: Path, scratch: Path) -> Iterator[Case]:
     with warnings.catch_warnings(action="ignore"):
         found, truth = boxwise.pair(
@@ -126,8 +112,6 @@ def cases(data: Path, scratch: Path) -> Iterator[Case]:
     yield Case(
         "evaluate, pooled and per image", "usual", partial(boxwise.evaluate, *usual, pooled=True, per_image=True)
     )
-    for size in ("tiny", "usual"):
-        yield from _with_thresholds(size, *_repeated(found, truth, SIZES[size]), scratch)
     for measure in (class_curves, reliability, errors_by_kind):
         yield Case(measure.__name__, "usual", partial(measure, *usual))
     ranking = Ranking(*usual)
