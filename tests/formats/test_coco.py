@@ -90,3 +90,16 @@ def test_annotations_of_unlisted_images_are_left_out(case):
     with pytest.warns(BoxwiseWarning, match="2 annotations"):
         truth = read_truth(edit(case("coco") / "truth.json", lambda data: data["images"].pop(0)))
     assert truth.counts.tolist() == [2, 2, 1, 0]
+
+
+def test_long_results_may_change_their_keys_and_ids_late(tmp_path):
+    rows = [{"image_id": at % 7, "category_id": 1, "bbox": [at, 0.5, 10, 20], "score": 0.5} for at in range(2500)]
+    rows[-1] |= {"image_id": "z", "note": "late"}
+    (file := tmp_path / "a.json").write_text(json.dumps(rows))
+    found = read_detections(file)
+    assert (found.images.keys[-1], found.extras["note"][-1]) == ("z", "late")
+    assert sorted(found.boxes.tolist()) == [[at, 0.5, at + 10, 20.5] for at in range(2500)]
+    rows[2000]["bbox"].append(1)
+    file.write_text(json.dumps(rows))
+    with pytest.raises(BoxwiseError, match=r"\$\[2000\].bbox"):
+        read_detections(file)

@@ -3,11 +3,7 @@
 import re
 from array import array
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from itertools import chain
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +12,13 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise.data.detections import BoxSet, Catalog
+from boxwise.formats.coco_columns import OWN_KEYS, Columns, Key, columns_of, decode_coco
 from boxwise.formats.coco_output import write as write
 from boxwise.formats.extras import as_derived
-from boxwise.formats.json_files import decode
 from boxwise.formats.reading import LARGEST_ID, Hints, assemble, catalog_of_ids, utf8_bytes
 from boxwise.formats.shapes import turned_extents
 from boxwise.pairing.conventions import to_corners
 from boxwise.pairing.names import loose_stem, positions_in, some
-
-Key = int | float | str
 
 
 class Image(msgspec.Struct, gc=False):
@@ -48,29 +42,9 @@ class DataSet(msgspec.Struct):
     categories: list[Category] | None = None
 
 
-class Row(msgspec.Struct, gc=False):
-    image_id: Key
-    category_id: Key
-    bbox: tuple[float, float, float, float]
-    score: float | None = None
-    file_name: str | None = None
-    category_name: str | None = None
-
-
-class Annotation(Row, gc=False):
-    area: float | None = None
-    iscrowd: bool | float | None = None
-    attributes: Any = None
-
-
-def _decode(content: Any, kind: Any, path: Path, within: str = "$") -> Any:
-    advice = "Each box needs an image_id, a category_id and a bbox of four numbers, and each detection a score"
-    return decode(content, kind, path, "COCO JSON", advice, within)
-
-
 def read_lists(path: Path) -> tuple[Catalog, np.ndarray, Catalog]:
     """Return a data set's images, their sizes and its classes, without parsing its boxes."""
-    data = _decode(utf8_bytes(path), DataSet | list[msgspec.Raw], path)
+    data = decode_coco(utf8_bytes(path), DataSet | list[msgspec.Raw], path)
     if isinstance(data, list) or data.images is None:
         raise BoxwiseError(f"{path} has no list of images. Give the COCO file of the truth.")
     images, sizes, _ = _listed_images(data.images, path)
@@ -82,54 +56,49 @@ def read(path: Path, hints: Hints) -> BoxSet:
     if re.match(rb"\s*\[", content):
         first = re.match(rb"\s*\[\s*\{[^{}]*", content)
         if first and not all(key in first[0] for key in (b'"bbox"', b'"image_id"', b'"category_id"')):
-            records = _decode(content, list[dict[str, Any]], path)
+            records = decode_coco(content, list[dict[str, Any]], path)
             if not {"image_id", "category_id"} <= records[0].keys():
                 from boxwise.formats.frames import from_frame, from_records
 
                 return from_frame(from_records(records), hints, str(path), lambda row: f"item {row + 1}")
         data, within = DataSet(msgspec.Raw(content)), "$"
     else:
-        data, within = _decode(content, DataSet, path), "$.annotations"
+        data, within = decode_coco(content, DataSet, path), "$.annotations"
         if data.images is None and len(data.annotations) == 2:
             raise BoxwiseError(f"{path} is JSON, but has no images or annotations. Export the boxes as COCO JSON.")
-    rows, extra_keys = _rows(data.annotations, path, within, hints)
-    corners = to_corners(_box_values(rows), hints.box_format or "xywh")
-    attributes = "attributes" if rows and isinstance(rows[0], Annotation) else None
-    if attributes := f"extra{extra_keys.index('attributes')}" if "attributes" in extra_keys else attributes:
-        corners = turned_extents(corners, np.array([_rotation(getattr(row, attributes)) for row in rows]), str(path))
-    fields: dict[str, Any] = {"boxes": corners, "source": str(path)}
-    scores = _scores(rows, path) if rows or data.images is not None else np.empty(0)
-    if rows and isinstance(rows[0], Annotation):
+    columns, of_objects = _columns(data.annotations, path, within, hints)
+    corners = to_corners(columns["bbox"], hints.box_format or "xywh")
+    if any(attributes := columns.get("attributes", ())):
+        corners = turned_extents(corners, np.array(list(map(_rotation, attributes))), str(path))
+    fields: dict[str, Any] = {"boxes": corners, "source": str(path), "extras": {}}
+    scores = _scores(columns, of_objects, path) if len(corners) or data.images is not None else np.empty(0)
+    if of_objects and len(corners):
         hints = replace(hints, scored=False)
-        _refuse_federated(data, rows, path)
-        areas = np.array([row.area for row in rows], np.float64)
+        _refuse_federated(data, columns, path)
+        areas = np.array(columns["area"], np.float64)
         # Some tools write an area of 0 for every box that has no mask.
         fields["areas"] = np.where(areas > 0, areas, (corners[:, 2:] - corners[:, :2]).clip(0).prod(axis=1))
-        fields["ignored"] = np.array([bool(row.iscrowd) for row in rows])
-    fields["extras"] = {key: _extra(key, rows, f"extra{at}", corners) for at, key in enumerate(extra_keys)}
+        fields["ignored"] = np.array(columns["iscrowd"], bool)
+    elif not of_objects:
+        fields["extras"] = {key: _extra(key, columns[key], corners) for key in columns if key not in OWN_KEYS}
     if data.images is None:
-        fields["images"], index = _result_images(rows)
+        fields["images"], index = _result_images(columns)
     else:
         fields["extras"].pop("id", None)
         fields["images"], fields["sizes"], keys = _listed_images(data.images, path)
-        index = _look_up([row.image_id for row in rows], keys)
+        index = _look_up(columns["image_id"], keys)
     if data.categories:
         fields["classes"], keys = _listed_classes(data.categories, path)
-        fields["labels"] = _look_up([row.category_id for row in rows], keys)
+        fields["labels"] = _look_up(columns["category_id"], keys)
         if fields["labels"].min(initial=0) < 0:
             raise BoxwiseError(
                 f"{path}: annotation {fields['labels'].argmin() + 1} has the category_id "
-                f"{rows[fields['labels'].argmin()].category_id}, but its categories are {some(keys)}. Correct either."
+                f"{columns['category_id'][fields['labels'].argmin()]}, but its categories are {some(keys)}. "
+                "Correct either."
             )
     else:
-        fields["classes"], fields["labels"] = _result_classes(rows, fields["images"])
+        fields["classes"], fields["labels"] = _result_classes(columns, fields["images"])
     return _without_orphans(index, hints, scores, fields)
-
-
-def _box_values(rows: list[Row]) -> np.ndarray:
-    """MessagePack gives each box 37 bytes: a tag, and four tagged doubles. This is twice as fast as `np.fromiter`."""
-    packed = msgspec.msgpack.encode([row.bbox for row in rows]) + bytes(2)
-    return np.ndarray((len(rows), 4), ">f8", packed, len(packed) - 37 * len(rows), (37, 9)).astype(np.float64)
 
 
 def _rotation(attributes: Any) -> float:
@@ -138,12 +107,12 @@ def _rotation(attributes: Any) -> float:
     return float(degrees) if isinstance(degrees, int | float) and abs(degrees) <= 720 else 0.0
 
 
-def _refuse_federated(data: DataSet, rows: list[Annotation], path: Path) -> None:
+def _refuse_federated(data: DataSet, columns: Columns, path: Path) -> None:
     """LVIS lists the classes that were looked for in each image. A box of another class there is no mistake."""
     images = [
         image for image in data.images or () if image.neg_category_ids is not None or image.not_exhaustive_category_ids
     ]
-    present = {(row.image_id, row.category_id) for row in rows} if images else set()
+    present = set(zip(columns["image_id"], columns["category_id"], strict=True)) if images else set()
     for image in images:
         absent = set(image.neg_category_ids or ())
         unverified = (kind.id not in absent and (image.id, kind.id) not in present for kind in data.categories or ())
@@ -155,44 +124,27 @@ def _refuse_federated(data: DataSet, rows: list[Annotation], path: Path) -> None
             )
 
 
-@cache
-def _result_type(extra_keys: tuple[str, ...]) -> Any:
-    names = {f"extra{at}": key for at, key in enumerate(extra_keys)}
-    fields = [(name, Any, None) for name in names]
-    return msgspec.defstruct("Result", fields, bases=(Row,), rename=names.get, forbid_unknown_fields=True, gc=False)
-
-
-def _rows(content: msgspec.Raw, path: Path, within: str, hints: Hints) -> tuple[list[Any], tuple[str, ...]]:
-    """Decode the boxes, and name the further keys of detections. Those of truth, such as masks, are skipped."""
+def _columns(content: msgspec.Raw, path: Path, within: str, hints: Hints) -> tuple[Columns, bool]:
+    """Return the boxes' columns, and whether they are of labelled objects."""
     if hints.scored is False or (hints.scored is None and within != "$"):
-        rows = _decode(content, list[Annotation], path, within)
-        if hints.scored is False or all(row.score == 1 for row in rows) or _scores(rows, path) is None:
-            return rows, ()
-    try:
-        return _decode(content, list[_result_type(())], path, within), ()  # type: ignore[misc]
-    except BoxwiseError as error:
-        if "unknown field" not in str(error):
-            raise
-    keys = dict.fromkeys(chain.from_iterable(_decode(content, list[dict[str, msgspec.Raw]], path, within)))
-    extra = tuple(key for key in keys if key not in Row.__struct_fields__)
-    if len(extra) > 1000 or re.search(r'["\\\x00-\x1f]', "".join(extra)):
-        raise BoxwiseError(f"{path}: its boxes have over 1,000 keys, or a key with quotes or control characters.")
-    return _decode(content, list[_result_type(extra)], path, within), extra  # type: ignore[misc]
+        columns = columns_of(content, path, within, of_objects=True)
+        if hints.scored is False or None in columns["score"] or set(columns["score"]) <= {1}:
+            return columns, True
+    return columns_of(content, path, within, of_objects=False), False
 
 
-def _scores(rows: list[Row], path: Path) -> np.ndarray | None:
-    scores: list[Any] = [row.score for row in rows]
-    with suppress(TypeError):
-        return np.asarray(array("d", scores)) if rows else None
+def _scores(columns: Columns, of_objects: bool, path: Path) -> np.ndarray | None:
+    if isinstance(scores := columns["score"], array):
+        return np.asarray(scores) if scores else None
     # Truth that began as a detector's suggestions keeps their scores on the boxes that nobody touched.
-    if scores.count(None) == len(rows) or isinstance(rows[0], Annotation):
+    if of_objects or scores.count(None) == len(scores):
         return None
     raise BoxwiseError(f"{path}: box {scores.index(None) + 1} has no score, but others have. Add or remove it.")
 
 
-def _extra(key: str, rows: list[Any], field: str, corners: np.ndarray) -> Any:
-    values = np.fromiter(map(attrgetter(field), rows), object, len(rows))
-    if all(type(value) in (int, float) and abs(value) < 1e30 for value in values):
+def _extra(key: str, given: list[Any], corners: np.ndarray) -> Any:
+    values = np.fromiter(given, object, len(given))
+    if all(type(value) in (int, float) and abs(value) < 1e30 for value in given):
         return as_derived(key, values.astype(np.float64), corners) or values
     return values
 
@@ -208,9 +160,9 @@ def _tidied(keys: list[Any]) -> list[Any]:
     return keys if plain else list(map(_tidy, keys))
 
 
-def _look_up(keys: list[Key], known: Sequence[int | str]) -> np.ndarray:
+def _look_up(keys: Sequence[Key], known: Sequence[int | str]) -> np.ndarray:
     where = positions_in(keys, known)
-    return where if where.min(initial=0) >= 0 else positions_in(_tidied(keys), known)
+    return where if where.min(initial=0) >= 0 else positions_in(_tidied(list(keys)), known)
 
 
 def _all_ids(keys: Sequence[Any]) -> tuple[int, ...] | None:
@@ -250,15 +202,13 @@ def _listed_classes(entries: list[Category], path: Path) -> tuple[Catalog, list[
     return Catalog(ids, tuple(n if last[n] == at else f"{n} ({keys[at]})" for at, n in enumerate(names))), keys
 
 
-def _grouped(keys: list[Any], names: list[str | None]) -> tuple[list[int | str], list[str] | None, np.ndarray]:
+def _grouped(keys: Sequence[Any], names: list[str | None]) -> tuple[list[int | str], list[str] | None, np.ndarray]:
     """Return the distinct keys, their names if all have one, and each row's position. Names outrank keys."""
     named = bool(names) and None not in names
-    if not named:
-        with suppress(TypeError, OverflowError):
-            # The usual ids, plain integers, need no hashing. This constructor takes nothing else.
-            catalog, index = catalog_of_ids(np.asarray(array("q", keys)))
-            return _tidied(list(catalog.ids or ())), None, index
-    labels: list[Any] = names if named else keys
+    if not named and isinstance(keys, array):
+        catalog, index = catalog_of_ids(np.asarray(keys))
+        return _tidied(list(catalog.ids or ())), None, index
+    labels: Sequence[Any] = names if named else keys
     distinct = dict(zip(labels, keys, strict=True))
     index, tidied = positions_in(labels, list(distinct)), _tidied(list(distinct.values()))
     if named:
@@ -267,9 +217,8 @@ def _grouped(keys: list[Any], names: list[str | None]) -> tuple[list[int | str],
     return merged, None, positions_in(tidied, merged)[index]
 
 
-def _result_images(rows: Sequence[Row]) -> tuple[Catalog, np.ndarray]:
-    given = [row.image_id for row in rows]
-    names = [row.file_name for row in rows] if rows and rows[0].file_name is not None else []
+def _result_images(columns: Columns) -> tuple[Catalog, np.ndarray]:
+    given, names = columns["image_id"], columns.get("file_name", [])
     if names and None not in names and len(set(zip(given, names, strict=True))) > len(set(names)):
         names = []
     keys, file_names, index = _grouped(given, names)
@@ -278,14 +227,13 @@ def _result_images(rows: Sequence[Row]) -> tuple[Catalog, np.ndarray]:
     return Catalog(ids, file_names and tuple(file_names), tuple(keys) if ids is None else None), index  # type: ignore[arg-type]
 
 
-def _result_classes(rows: Sequence[Row], images: Catalog) -> tuple[Catalog, np.ndarray]:
-    given = [row.category_name for row in rows] if rows and rows[0].category_name is not None else []
-    keys, names, labels = _grouped([row.category_id for row in rows], given)
+def _result_classes(columns: Columns, images: Catalog) -> tuple[Catalog, np.ndarray]:
+    keys, names, labels = _grouped(columns["category_id"], columns.get("category_name", []))
     ids = _all_ids(keys)
     if ids is None or names is not None:
         return Catalog(ids, tuple(names or map(str, keys))), labels
     # Ultralytics makes each image id from the file's name, and counts classes from 1 whatever the data set does.
-    named = bool(rows) and rows[0].file_name is not None and not images.listed
+    named = any(columns.get("file_name", [])[:1]) and not images.listed
     stems = zip(images.names or (), map(str, images.text_ids or images.ids or ()), strict=False)
     ultralytics = named and min(ids) >= 1 and all(loose_stem(name) == loose_stem(key) for name, key in stems)
     return Catalog(ids, counted_from=1 if ultralytics else None), labels

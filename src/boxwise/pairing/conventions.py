@@ -29,7 +29,7 @@ def to_corners(values: np.ndarray, box_format: str) -> np.ndarray:
         return values
     if box_format == "yxyx":
         return values[:, [1, 0, 3, 2]]
-    corners = np.empty(values.shape, values.dtype)
+    corners = np.empty_like(values)
     # Column by column: NumPy is slow on rows of two.
     with np.errstate(invalid="ignore", over="ignore"):
         for axis in (0, 1):

@@ -1,0 +1,102 @@
+"""Decoding COCO's list of boxes into a column for each key."""
+
+import re
+from array import array
+from contextlib import suppress
+from functools import cache
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from boxwise._support.errors import BoxwiseError
+from boxwise.formats.json_files import decode
+
+Key = int | float | str
+Bbox = tuple[float, float, float, float]
+# `bbox` is (boxes, 4). Ids and scores are arrays where they are plain numbers; all else is a list, with None for gaps.
+Columns = dict[str, Any]
+
+# The objects of so many boxes stay in the processor's cache, and their memory serves the next block.
+_BLOCK = 1024
+_OPTIONAL = {"file_name": str | None, "category_name": str | None}
+_OF_OBJECTS = _OPTIONAL | {"area": float | None, "iscrowd": bool | float | None, "attributes": Any}
+
+
+class Row(msgspec.Struct, gc=False):
+    image_id: Key
+    category_id: Key
+    bbox: Bbox
+    score: float | None = None
+
+
+OWN_KEYS = (*Row.__struct_fields__, *_OPTIONAL)
+
+
+def decode_coco(content: Any, kind: Any, path: Path, within: str = "$") -> Any:
+    advice = "Each box needs an image_id, a category_id and a bbox of four numbers, and each detection a score"
+    return decode(content, kind, path, "COCO JSON", advice, within)
+
+
+def columns_of(content: Any, path: Path, within: str, of_objects: bool) -> Columns:
+    """Keep every key of detections. Of objects, skip those that are not used, such as masks."""
+    items = decode_coco(content, list[msgspec.Raw], path, within)
+    keys = tuple(_OF_OBJECTS)
+    # The first boxes nearly always have all the keys.
+    for seen in (items[:_BLOCK], items):
+        with suppress(msgspec.MsgspecError):
+            keys = keys if of_objects else _further_keys(seen, path)
+            return _decode_blocks(items, keys, _row_type(keys, of_objects))
+    # Decoding all at once fails too, and says where in the file.
+    decode_coco(content, list[_row_type(keys, of_objects)], path, within)  # type: ignore[misc]
+    raise BoxwiseError(f"{path} is not COCO JSON. Write it again.")
+
+
+def _further_keys(items: list[msgspec.Raw], path: Path) -> tuple[str, ...]:
+    records = msgspec.json.decode(msgspec.json.encode(items), type=list[dict[str, msgspec.Raw]])
+    keys = tuple(key for key in dict.fromkeys(chain.from_iterable(records)) if key not in Row.__struct_fields__)
+    if len(keys) > 1000 or re.search(r'["\\\x00-\x1f]', "".join(keys)):
+        raise BoxwiseError(f"{path}: its boxes have over 1,000 keys, or a key with quotes or control characters.")
+    return keys
+
+
+@cache
+def _row_type(keys: tuple[str, ...], of_objects: bool) -> Any:
+    names, types = {f"key{at}": key for at, key in enumerate(keys)}, _OF_OBJECTS if of_objects else _OPTIONAL
+    fields: list[Any] = [(name, types.get(key, Any), None) for name, key in names.items()]
+    return msgspec.defstruct(
+        "Box", fields, bases=(Row,), rename=names.get, forbid_unknown_fields=not of_objects, gc=False
+    )
+
+
+def _decode_blocks(items: list[msgspec.Raw], keys: tuple[str, ...], row_type: Any) -> Columns:
+    decoder = msgspec.json.Decoder(list[row_type], strict=False)
+    boxes = np.empty((len(items), 4), order="F")
+    columns: Columns = {"image_id": array("q"), "category_id": array("q"), "score": array("d"), "bbox": boxes}
+    columns |= {key: [] for key in keys}
+    for first in range(0, len(items), _BLOCK):
+        rows = decoder.decode(msgspec.json.encode(items[first : first + _BLOCK]))
+        boxes[first : first + _BLOCK] = _as_array([row.bbox for row in rows])
+        _extend(columns, "image_id", [row.image_id for row in rows])
+        _extend(columns, "category_id", [row.category_id for row in rows])
+        _extend(columns, "score", [row.score for row in rows])
+        for at, key in enumerate(keys):
+            columns[key] += map(attrgetter(f"key{at}"), rows)
+    return columns
+
+
+def _as_array(boxes: list[Bbox]) -> np.ndarray:
+    """MessagePack gives each box 37 bytes: a tag, and four tagged doubles. This is twice as fast as `np.fromiter`."""
+    packed = msgspec.msgpack.encode(boxes)
+    return np.ndarray((len(boxes), 4), ">f8", packed, len(packed) - 37 * len(boxes) + 2, (37, 9))
+
+
+def _extend(columns: Columns, key: str, values: list[Any]) -> None:
+    if isinstance(columns[key], array):
+        with suppress(TypeError, OverflowError):
+            return columns[key].fromlist(values)
+        columns[key] = columns[key].tolist()
+    columns[key] += values
