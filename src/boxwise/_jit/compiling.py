@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from llvmlite import binding as llvm
-from numba.core import compiler, event
+from numba.core import compiler, event, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import CPUDispatcher, cpu_target
 
@@ -39,6 +39,13 @@ def step(function: Callable[..., Any]) -> Callable[..., Any]:
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a `step` that makes no arrays into its callers, without reference counting."""
     teach(function, partial(_compiled, function, {"forceinline": True, "_nrt": False}))
+    return function
+
+
+def if_given(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a `step` that is left out of kernels in which its first argument is None. It then returns None."""
+    nothing = types.none, lambda context, builder, values: context.get_dummy_value()
+    teach(function, lambda *kinds: nothing if kinds[0] == types.none else _compiled(function, {}, *kinds))
     return function
 
 

@@ -96,6 +96,9 @@ class Table:
         item = builder.gep(self._data.code, [(self.columns * row + column).code])
         return builder.bitcast(item, kind.as_pointer())
 
+    def item(self, row: Number, column: Number) -> Value:
+        return self._data.then(lambda builder: builder.load(self.address(row, column, FLOAT), typ=FLOAT))
+
     def __getitem__(self, place: tuple[Number, Number]) -> Value:
         return self._data.then(lambda builder: builder.load(self.address(*place), align=4, typ=FLOATS))
 

@@ -14,7 +14,7 @@ from boxwise.export.search import greedy_search
 from boxwise.export.suppress import survives
 from boxwise.export.wires import FLOAT, INT, Wire, concatenate, rank_of, take
 from boxwise.layout.calibration import WORTH_SEARCHING
-from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE, SCORE_TERMS, log_odds
+from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE, log_odds
 from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.pipeline import SEARCH
 from boxwise.layout.learned.prune import FEWEST_CANDIDATES, room_for
@@ -47,7 +47,7 @@ def learned_gains(found: BoxWires, size: Wire, weights: Weights, max_boxes: int,
     local = local + (1.0 - learned) * log_odds(it.score)
 
     refined = replace(candidates, box=it.refined)
-    own_weights = [outputs[row] for row in range(len(LOCAL_TERMS), len(SCORE_TERMS))]
+    own_weights = [outputs[row] for row in range(len(LOCAL_TERMS), len(ONE_SOURCE.score_terms))]
     return replace(refined, scores=greedy_search(refined, local, own_weights, weights.table, SEARCH)).joined(tail)
 
 

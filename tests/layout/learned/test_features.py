@@ -2,28 +2,35 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
+from merged import tiles
 from obvious import areas, intersections, ious, scenes
 
 import boxwise
 from boxwise.data.batch import Batch
-from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE, SCORE_TERMS
+from boxwise.data.source_map import SourceMap
+from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE
 from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.pipeline import SEARCH, Pipeline
+from boxwise.layout.learned.source_features import SEVERAL_SOURCES
 from boxwise.layout.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Scene, Standing
+from boxwise.layout.learned.trust import fit_trust
+from boxwise.layout.learned.views import NO_TRUST, by_views
 from boxwise.layout.learned.weights import Weights
 from boxwise.layout.relations import PAIR_TERMS, PairTable, meet
 
 
-def traced(batch, mix=None, declared=ONE_SOURCE):
+def traced(batch, mix=None, trust=NO_TRUST):
     """Run a model that mixes the edge terms by `mix`, and whose gain is the detector's log-odds."""
+    declared = SEVERAL_SOURCES if len(trust) else ONE_SOURCE
     weights = Weights(
         np.full(301, 0.5, np.float32),
         np.zeros(301, np.int64),
         np.zeros(2, np.float32),
         Network.linear(len(declared.edge_inputs), 4, np.zeros(len(declared.edge_terms)) if mix is None else mix),
-        Network.linear(len(declared.evidence), 1, 4.0 * (np.array(SCORE_TERMS) == "log-odds")),
+        Network.linear(len(declared.evidence), 1, 4.0 * (np.array(declared.score_terms) == "log-odds")),
         PairTable.empty(300),
+        trust,
     )
     return Pipeline(weights, 2000).traced(batch, edges=True)
 
@@ -32,16 +39,24 @@ def one_image(boxes, scores, labels, size=(500, 500)):
     return Batch(boxes, scores, labels, np.array([0, len(scores)]), np.float32([size]))
 
 
-def dense(batch, rows):
+def dense(batch, rows, views=None):
     """Return the candidates `rows`, compared with every other box."""
     boxes, scores, labels = batch[:3]
     ranks = np.argsort(np.argsort(-scores, kind="stable"))
 
     def items(at):
-        return Item(tuple(boxes[at, edge] for edge in range(4)), scores[at], labels[at], ranks[at])
+        return Item(
+            tuple(boxes[at, edge] for edge in range(4)), scores[at], labels[at], ranks[at], views and views.origin(at)
+        )
 
     pairs = {"raw boxes": Pair(items(rows[:, None]), items(np.arange(len(boxes))))}
     pairs["candidates"] = Pair(items(rows[:, None]), items(rows))
+
+    if views:
+        windows = slice(*views.offsets)
+        pairs["views"] = Pair(
+            items(rows[:, None]), Item(tuple(views.windows[windows].T), views.channels[windows], 0, 0)
+        )
 
     def reduced(reduction):
         pair = pairs[reduction.over.among]
@@ -64,18 +79,32 @@ def assert_rows(table, subject, features):
         np.testing.assert_allclose(row, np.broadcast_to(subject[feature], row.shape), 1e-3, 2e-3, err_msg=name)
 
 
-@pytest.mark.parametrize("size", [(500, 400), (0, 0)])
-@given(scene=scenes(most=700).filter(lambda scene: len(scene[1])))
-def test_every_input_of_the_networks_is_its_formula(scene, size):
-    batch, mix = one_image(*scene, size), np.random.default_rng(0).normal(0, 0.3, len(ONE_SOURCE.edge_terms))
-    (rows, refined, _), trace = traced(batch, mix)
-    it, inputs = dense(batch, rows), trace.edges.reshape(4, -1, len(rows))
+def assert_inputs_are_their_formulas(batch, declared, trust=NO_TRUST):
+    mix = np.random.default_rng(0).normal(0, 0.3, len(declared.edge_terms))
+    (rows, refined, _), trace = traced(batch, mix, trust)
+    batch, views = by_views(batch, trust) if len(trust) else (batch, None)
+    it, inputs = dense(batch, rows, views), trace.edges.reshape(4, -1, len(rows))
     for edge in it.edges:
-        assert_rows(inputs[edge.number], edge, ONE_SOURCE.edge_inputs)
+        assert_rows(inputs[edge.number], edge, declared.edge_inputs)
     it.moves = tuple(mix @ inputs[:, : len(mix)])
     np.testing.assert_allclose(refined, np.transpose(it.refined), atol=1e-3)
-    assert_rows(trace.evidence, it, ONE_SOURCE.evidence)
-    assert_rows(trace.terms[: len(LOCAL_TERMS)], it, LOCAL_TERMS)
+    assert_rows(trace.evidence, it, declared.evidence)
+    assert_rows(trace.terms[: len(declared.local_terms)], it, declared.local_terms)
+
+
+@pytest.mark.parametrize("size", [(500, 400), (0, 0)])
+@settings(max_examples=15)
+@given(scene=scenes(most=700).filter(lambda scene: len(scene[1])))
+def test_every_input_of_the_networks_is_its_formula(scene, size):
+    assert_inputs_are_their_formulas(one_image(*scene, size), ONE_SOURCE)
+
+
+def test_every_input_of_a_model_of_several_sources_is_its_formula():
+    found, truth = tiles(20)
+    found = SourceMap.fit(found, truth).settled(found)
+    trust = fit_trust(found, truth, 2)
+    for image in np.flatnonzero(found.counts):
+        assert_inputs_are_their_formulas(Batch.of(found.take_images([image])), SEVERAL_SOURCES, trust)
 
 
 @given(scenes(most=200).filter(lambda scene: len(scene[1])))

@@ -7,13 +7,18 @@ import numpy as np
 from boxwise.baselines.hand_made import HandMade
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account, Term, overlaps_with, relation_words, suppressor_of
-from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE
+from boxwise.layout.learned.features import LOCAL_TERMS, LOGIT_SCALE
 from boxwise.layout.learned.network import contributions
 from boxwise.layout.learned.pipeline import Pipeline
 from boxwise.layout.learned.selection import as_gains
+from boxwise.layout.learned.source_features import MEAN_SCORE
+from boxwise.layout.learned.trust import with_source_names
+from boxwise.layout.learned.views import by_views
+from boxwise.layout.learned.weights import Weights
 from boxwise.layout.search import ACTOR, BITS, EFFECT, TARGET
 
-_DETECTOR, _LOG_ODDS = "the detector's score", "the detector's log-odds"
+_DETECTOR, _RIVAL = "the detector's score", "IoU with a better candidate"
+_TRUST, _AGREEMENT = "the trust in its source and window", "the sources that agree, and those that do not"
 
 
 def _pruned(batch: Batch, row: int, kept: np.ndarray, threshold: float, any_class: bool = False) -> Account:
@@ -22,40 +27,50 @@ def _pruned(batch: Batch, row: int, kept: np.ndarray, threshold: float, any_clas
     return Account([own], suppressor_of(batch, row, kept, threshold, any_class))
 
 
-def learned_accounts(pipeline: Pipeline, batch: Batch, limit: int, rows: Sequence[int]) -> list[Account]:
+def learned_accounts(
+    pipeline: Pipeline, batch: Batch, limit: int, rows: Sequence[int], sources: Sequence[str]
+) -> list[Account]:
     (candidates, _, gains), trace = pipeline.traced(batch, limit, events=True)
-    weights, names = pipeline.weights, np.array(list(ONE_SOURCE.evidence))
-    is_score = np.isin(names, [_DETECTOR, _LOG_ODDS])
-    columns = {row: column for column, row in enumerate(candidates.tolist())}
+    weights, columns = pipeline.weights, {row: column for column, row in enumerate(candidates.tolist())}
+    seen = by_views(batch, weights.trust)[0] if len(weights.trust) else batch
+    words = with_source_names(list(weights.declared.evidence), weights.trust, sources)
 
     def account(row: int) -> Account:
         label = min(batch.labels[row], len(weights.kinds) - 1)
+        given, trusted = float(as_gains(batch.scores[row])), float(as_gains(seen.scores[row]))
+        terms = [Term(_DETECTOR, given), Term(_TRUST, trusted - given)][: 1 + (trusted != given)]
         if row not in columns:
-            return _pruned(batch, row, candidates, weights.prune_ious[label])
-        column, scorer = columns[row], weights.scorer
-        evidence = trace.evidence[:, column]
-        if not trace.searched[column]:
-            own = float(as_gains(batch.scores[row]))
-            return Account([Term(_DETECTOR, own), Term("what so low a score is worth", float(gains[column]) - own)])
-        terms = [Term(_DETECTOR, evidence[names == _LOG_ODDS].item())]
+            return Account(terms, suppressor_of(seen, row, candidates, weights.prune_ious[label]))
+        if not trace.searched[column := columns[row]]:
+            return Account([*terms, Term("what so low a score is worth", float(gains[column]) - trusted)])
+        # The first two local terms are a constant, and the log-odds that the scorer starts from.
+        local = trace.terms[:, column] * (np.arange(len(trace.terms)) < len(weights.declared.local_terms))
+        start = float(local[1]) / LOGIT_SCALE
+        terms += [Term(_AGREEMENT, start - trusted)] * bool(len(weights.trust))
         if weights.kinds[label] >= 0:
-            alone = trace.terms[:, column] * (np.arange(len(trace.terms)) < len(LOCAL_TERMS))
-            inputs, kind = evidence.clip(*scorer.ranges[1:]), weights.kinds[label]
-            # What enters as a term too is one reason to a reader, as is the score beside its own log-odds.
-            plain = alone * (np.arange(len(alone)) < 2)
-            usual, shares = contributions(scorer, inputs, kind, plain)
-            beaten, beaten_shares = contributions(scorer, inputs, kind, alone - plain)
-            shares[names == "IoU with a better candidate"] += beaten + beaten_shares.sum()
-            terms.append(
-                Term("what such a score is worth in its class", usual + shares[is_score].sum() - terms[0].gain)
-            )
-            terms += [Term(str(names[at]), float(shares[at])) for at in np.argsort(-abs(shares)) if not is_score[at]]
+            usual, shares = _shares(weights, trace.evidence[:, column], weights.kinds[label], local)
+            terms.append(Term("what such a score is worth in its class", usual - start))
+            terms += [Term(words[at], float(shares[at])) for at in np.argsort(-abs(shares))]
         for event in trace.events[trace.events[:, TARGET] == column]:
             actor = int(candidates[int(event[ACTOR])])
             terms.append(Term(relation_words(event[BITS]), float(event[EFFECT]), actor))
         return Account(terms[:1] + [term for term in terms[1:] if term.gain])
 
     return [account(row) for row in rows]
+
+
+def _shares(weights: Weights, evidence: np.ndarray, kind: int, local: np.ndarray) -> tuple[float, np.ndarray]:
+    """Split a local score into what the scores are worth, and a share for each other item of evidence."""
+    names, inputs = np.array(list(weights.declared.evidence)), evidence.clip(*weights.scorer.ranges[1:])
+    places = np.arange(len(local))
+    usual, shares = contributions(weights.scorer, inputs, kind, local * (places < 2))
+    # To a reader, what enters as a term too is one reason, as are a score and its log-odds.
+    for place, name in list(enumerate(weights.declared.local_terms))[2:]:
+        mean, parts = contributions(weights.scorer, inputs, kind, local * (places == place))
+        same = name if name in names else _RIVAL if name in LOCAL_TERMS else "agreement of the sources"
+        shares[names == same] += mean + parts.sum()
+    is_score = np.isin(names, [_DETECTOR, "the detector's log-odds", MEAN_SCORE])
+    return usual + shares[is_score].sum(), shares * ~is_score
 
 
 def hand_made_accounts(batch: Batch, method: HandMade, limit: int, rows: Sequence[int]) -> list[Account]:
@@ -95,7 +110,7 @@ def _merge_accounts(batch: Batch, method: HandMade, limit: int, rows: Sequence[i
         if row not in places:
             return Account([own], unused=True)
         (first, *steps), suppressor = later[places[row]][:2]
-        terms = [Term("the trust in its source and window", first.gain - own.gain)]
+        terms = [Term(_TRUST, first.gain - own.gain)]
         terms += [term._replace(box=None if term.box is None else int(used[term.box])) for term in steps]
         return Account(
             [own, *(term for term in terms if term.gain)], None if suppressor is None else int(used[suppressor])
@@ -111,7 +126,7 @@ def _fusion_accounts(weighed: Batch, method: HandMade, rows: Sequence[int]) -> l
     def account(row: int) -> Account:
         own = Term(_DETECTOR, float(as_gains(weighed.scores[row])))
         if row in gains:
-            return Account([own, Term("the sources that agree, and those that do not", gains[row] - own.gain)])
+            return Account([own, Term(_AGREEMENT, gains[row] - own.gain)])
         if clusters[row] >= 0:
             return Account([own], int(clusters[row]))
         rivals = survivors if weighed.sources is None else survivors[weighed.sources[survivors] == weighed.sources[row]]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from boxwise._jit.values import Number, formula
-from boxwise.layout.learned.subjects import Candidate, Edge, Item, Pair, Reduction, Scene, Standing, sides
+from boxwise.layout.learned.subjects import Candidate, Edge, Item, Origin, Pair, Reduction, Scene, Standing, sides
 from boxwise.layout.learned.votes import (
     BANDS,
     BETTER_VOTE,
@@ -162,7 +162,6 @@ LOCAL_TERMS: dict[str, Feature] = {
     "beaten under the tuned NMS": lambda it: clipped((it[_RIVAL] - it.scene.nms_iou) * 10.0 + 0.5, 0.0, 1.0),
     "squared IoU with a better candidate": lambda it: it[_RIVAL] * it[_RIVAL],
 }
-SCORE_TERMS = (*LOCAL_TERMS, *PAIR_TERMS)
 
 # What the refiner mixes into an edge's move.
 EDGE_TERMS: dict[str, EdgeFeature] = {
@@ -207,8 +206,13 @@ class Declarations:
     """One model's features. The refiner's inputs are its terms, then its further evidence."""
 
     evidence: dict[str, Feature]
+    local_terms: dict[str, Feature]
     edge_terms: dict[str, EdgeFeature]
     edge_evidence: dict[str, EdgeFeature]
+
+    @cached_property
+    def score_terms(self) -> tuple[str, ...]:
+        return *self.local_terms, *PAIR_TERMS
 
     @cached_property
     def edge_inputs(self) -> dict[str, EdgeFeature]:
@@ -217,7 +221,7 @@ class Declarations:
     @cached_property
     def reductions(self) -> list[Reduction]:
         """Every sum and maximum that the features ask for."""
-        return reductions_of(*self.evidence.values(), self.describe_edges)
+        return reductions_of(*self.evidence.values(), *self.local_terms.values(), self.describe_edges)
 
     def describe_edges(self, it: Candidate) -> list[list[Number]]:
         return [[edge[feature] for feature in self.edge_inputs.values()] for edge in it.edges]
@@ -226,12 +230,14 @@ class Declarations:
 def reductions_of(*features: Feature) -> list[Reduction]:
     """Find what some features reduce over neighbours, by trying them on a made-up candidate."""
     asked: dict[Reduction, float] = {}
-    half = np.float32(0.5)
-    it = Candidate(Item((0, 0, 1, 1), half, 0, 0), Scene(1, 1, 1, 0, half), lambda wanted: asked.setdefault(wanted, 1))
+    half, origin = np.float32(0.5), Origin(*np.zeros(len(Origin._fields)))
+    it = Candidate(
+        Item((0, 0, 1, 1), half, 0, 0, origin), Scene(1, 1, 1, 0, half), lambda wanted: asked.setdefault(wanted, 1)
+    )
     it.standing, it.moves = Standing(1, 1, 1, 1, 1), (0, 0, 0, 0)
     for feature in features:
         feature(it)
     return list(asked)
 
 
-ONE_SOURCE = Declarations(EVIDENCE, EDGE_TERMS, EDGE_EVIDENCE)
+ONE_SOURCE = Declarations(EVIDENCE, LOCAL_TERMS, EDGE_TERMS, EDGE_EVIDENCE)

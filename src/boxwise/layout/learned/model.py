@@ -13,7 +13,7 @@ from boxwise.data.detections import Detections, Truth
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account
-from boxwise.layout.learned.pipeline import Gains
+from boxwise.layout.learned.pipeline import Gains, Pipeline
 from boxwise.layout.learned.rankers import HandMadeRanker, LearnedRanker, Ranker
 from boxwise.layout.learned.selection import choose
 from boxwise.layout.learned.weights import Weights
@@ -38,14 +38,15 @@ class Layout(LayoutModel):
 
     def _adopt(self, rules: Rules) -> None:
         super()._adopt(rules)
-        self._ranker: Ranker = (
-            LearnedRanker(self.chosen._replace(table=self._search_table), self.max_boxes, sheltering=bool(rules.nested))
-            if isinstance(self.chosen, Weights)
-            else HandMadeRanker(self.chosen, self.summary.tuned_nms, self._counts.objects > 0)
-        )
+        if isinstance(self.chosen, HandMade):
+            self._ranker: Ranker = HandMadeRanker(self.chosen, self.summary.tuned_nms, self._counts.objects > 0)
+        else:
+            weights = self.chosen._replace(table=self._search_table)
+            pipeline = Pipeline(weights, self.max_boxes, sheltering=bool(rules.nested))
+            self._ranker = LearnedRanker(pipeline, self.sources.names)
 
     def _squashed(self, batch: Batch) -> Batch:
-        if not self.squash.slope:
+        if not self.squash.slope or self.links:
             return batch
         # Only these images' rows: the batch may be a small part of its arrays.
         scores, rows = np.empty_like(batch.scores), slice(batch.offsets[0], batch.offsets[-1])
@@ -67,7 +68,7 @@ class Layout(LayoutModel):
 
     def _restore(self, settings: dict[str, Any], archive: Archive) -> None:
         if settings.get("rule") is None:
-            self.chosen = Weights.from_archive(archive, len(self.catalog), self.table)
+            self.chosen = Weights.from_archive(archive, len(self.catalog), len(self.sources.names) or 1, self.table)
             return
         self.chosen = msgspec.convert(settings["rule"], HandMade)
         if not self.chosen.setting > 0:

@@ -9,11 +9,18 @@ from boxwise._jit.compiling import inlined, kernel
 from boxwise._jit.lanes import WIDTH
 from boxwise._jit.parcels import Parcel, parcelled
 from boxwise.data.batch import Batch
-from boxwise.layout.learned.evidence import describe_edges, move_and_describe, reduce_neighbours, scene_of
-from boxwise.layout.learned.features import ONE_SOURCE, SCORE_TERMS
+from boxwise.layout.learned.evidence import (
+    describe_edges,
+    move_and_describe,
+    origins_of,
+    reduce_neighbours,
+    reduce_views,
+    scene_of,
+)
 from boxwise.layout.learned.prune import candidates_of, count_candidates, depth_for, room_for, turn_to_log_odds
 from boxwise.layout.learned.refine import edge_moves
 from boxwise.layout.learned.score import starting_state
+from boxwise.layout.learned.views import Views, by_views
 from boxwise.layout.learned.weights import Weights
 from boxwise.layout.search import ACTOR, EVENT_COLUMNS, FINAL, SUMS, TARGET, Search, greedy_search
 from boxwise.ops.spatial import SCORE, Index, build_index
@@ -72,17 +79,22 @@ class Pipeline:
 
     def gains(self, batch: Batch, limit: int = 0) -> Gains:
         """Return each image's candidates, and enough of its tail to keep `limit` boxes."""
-        return _run_images(*batch[:5], self._plan, room_for(max(limit, self.max_boxes)))
+        return self._run(batch, self._plan, limit)
+
+    def _run(self, batch: Batch, plan: Parcel, limit: int) -> Gains:
+        batch, views = by_views(batch, self.weights.trust) if len(self.weights.trust) else (batch, None)
+        return _run_images(*batch[:5], views, plan, room_for(max(limit, self.max_boxes)))
 
     def traced(self, batch: Batch, limit: int = 0, *, edges: bool = False, events: bool = False) -> tuple[Gains, Trace]:
         plan, columns = self._plan.content, int(batch.offsets[-1] - batch.offsets[0])
-        heights = len(ONE_SOURCE.evidence), len(SCORE_TERMS), 4 * len(ONE_SOURCE.edge_inputs) * edges
+        declared = self.weights.declared
+        heights = len(declared.evidence), len(declared.score_terms), 4 * len(declared.edge_inputs) * edges
         tables, event_count = [np.zeros((height, columns), np.float32) for height in heights], 8 * columns * events
         search = plan.search._replace(sums_terms=True, logs_events=events)
         while True:
             trace = Trace(*tables, np.empty((event_count, EVENT_COLUMNS)), np.zeros(1, np.int64))
             plan = plan._replace(search=search, traces_scores=True, traces_edges=edges, trace=trace)
-            gains = _run_images(*batch[:5], parcelled(plan), room_for(max(limit, self.max_boxes)))
+            gains = self._run(batch, parcelled(plan), limit)
             # The first guess at the count of events is nearly always enough.
             if (event_count := trace.event_count[0]) <= len(trace.events):
                 used = [table[:, : len(gains[0])] for table in tables]
@@ -139,6 +151,7 @@ def _run_images(
     labels: np.ndarray,
     offsets: np.ndarray,
     sizes: np.ndarray,
+    views: Views | None,
     parcel: Parcel,
     limit: int,
 ) -> Gains:
@@ -160,12 +173,15 @@ def _run_images(
         _find_kinds(kinds, candidates.rows, own_labels, weights.kinds)
 
         scene = scene_of(raw, sizes[image, 0], sizes[image, 1], weights.prune_ious[-1])
-        sums = reduce_neighbours(candidates, raw)
+        origins = origins_of(views, raw, candidates, start)
+        sums = reduce_neighbours(candidates, raw, origins)
+        reduce_views(views, image, sums, candidates.cells, origins)
 
-        inputs = describe_edges(candidates.cells, sums, scene)
+        inputs = describe_edges(candidates.cells, origins, sums, scene)
         for edge in range(4 if traces_edges else 0):
             _copy(trace.edges, edge * len(inputs), done, inputs, edge * len(kinds), count)
-        evidence, terms = move_and_describe(candidates, sums, edge_moves(weights.refiner, inputs, kinds), scene)
+        moves = edge_moves(weights.refiner, inputs, kinds)
+        evidence, terms = move_and_describe(candidates, origins, sums, moves, scene)
 
         if traces_scores:
             _copy(trace.evidence, 0, done, evidence, 0, count)

@@ -20,8 +20,16 @@ class Ranker(Protocol):
     def accounts(self, batch: Batch, limit: int, rows: Sequence[int]) -> list[Account]: ...
 
 
-class LearnedRanker(Pipeline):
-    accounts = learned_accounts
+@dataclass(frozen=True)
+class LearnedRanker:
+    pipeline: Pipeline
+    sources: Sequence[str]
+
+    def gains(self, batch: Batch, limit: int) -> Gains:
+        return self.pipeline.gains(batch, limit)
+
+    def accounts(self, batch: Batch, limit: int, rows: Sequence[int]) -> list[Account]:
+        return learned_accounts(self.pipeline, batch, limit, rows, self.sources)
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from boxwise.baselines.hand_made import HandMade
 from boxwise.baselines.tuner import Tuner, join_folds
 from boxwise.data.detections import Detections
 from boxwise.layout.learned.descent import Shrinkage
+from boxwise.layout.learned.tempering import Temper
 from boxwise.layout.learned.training import Trainer
-from boxwise.layout.learned.trust import Trust
 from boxwise.layout.learned.weights import Weights
 from boxwise.layout.relations import RELATIONS
 from boxwise.metrics.ranking import Ranking, gain_interval
@@ -26,10 +26,10 @@ _SCORERS = (
     Shrinkage(32, linear=2, hidden=38, per_kind=130, per_pair=100),
     Shrinkage(32, linear=1, hidden=30, per_kind=7, per_pair=15),
 )
-_CLASSES = "classes scored much alike", "each class scored its own way"
-_OTHER_TRUSTS = Trust(scores=1.0, edges=1.0), Trust(scores=0.25, edges=0.7)
-# With fewer groups a gain must outlast their resampling, unless every fold shows this much of it.
-_FEW_GROUPS, _CLEAR_GAIN = 12, 0.01
+_CLASSES = "one way of scoring that all classes share", "a way of scoring for each class"
+_OTHER_TEMPERS = Temper(scores=1.0, edges=1.0), Temper(scores=0.25, edges=0.7)
+# With few groups a gain must outlast their resampling, unless every fold shows this much of it.
+_CLEAR_GAIN = 0.01
 # A method's merit is its AP plus this much of its AP50, which users watch too.
 _WORTH_OF_AP50 = 0.4
 # Divided by the root of the count of objects, this is about the noise in a difference of merit.
@@ -66,15 +66,15 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
     narrow one over the tuned NMS. The margins did best on many small samples of the fit sets.
     """
     noise = _NOISE / math.sqrt(tuner.groups.weights @ tuner.judge.truth.counts)
-    rungs = len(_REFINERS) + len(_SCORERS) + len(_OTHER_TRUSTS)
+    rungs = len(_REFINERS) + len(_SCORERS) + len(_OTHER_TEMPERS)
     with progress("Learning", rungs * (tuner.folds.max() + 1) + 1) as advance:
         ladder = _Ladder(tuner, Trainer(tuner, class_count, seed), advance)
         edges = _best(*map(ladder.refining, _REFINERS), margin=2 * noise)
         scorers = [ladder.scorer(edges, shrinkage) for shrinkage in _SCORERS]
-        trust = Trust.usual(float(tuner.groups.weights.sum()))
-        usual = [ladder.scoring(scorer, trust, words) for scorer, words in zip(scorers, _CLASSES, strict=True)]
+        temper = Temper.usual(float(tuner.groups.weights.sum()), bool(tuner.sources))
+        usual = [ladder.scoring(scorer, temper, words) for scorer, words in zip(scorers, _CLASSES, strict=True)]
         at = int(_best(*usual, margin=noise) is usual[1])
-        others = (ladder.scoring(scorers[at], other, _CLASSES[at]) for other in _OTHER_TRUSTS)
+        others = (ladder.scoring(scorers[at], other, _CLASSES[at]) for other in _OTHER_TEMPERS)
         full = _best(usual[at], *others, margin=noise / 2)
         hand_made = ladder.hand_made("any", "learning did no better on these images.")
         winner = _best(full, edges, hand_made, margin=4 * noise)
@@ -93,7 +93,7 @@ def _best(incumbent: Rung, *rivals: Rung, margin: float) -> Rung:
 
 def _holds_across_groups(rung: Rung, nms: Rung, tuner: Tuner, seed: int) -> bool:
     """A few scenes differ by more than their many objects suggest."""
-    if not tuner.groups.basis or tuner.groups.same_scenes or tuner.groups.effective_count >= _FEW_GROUPS:
+    if not tuner.groups.are_few:
         return True
     judge, folds = tuner.judge, [tuner.folds == fold for fold in range(tuner.folds.max() + 1)]
     if min(judge.ap(rung.ranking, fold)[0] - judge.ap(nms.ranking, fold)[0] for fold in folds) > _CLEAR_GAIN:
@@ -121,9 +121,8 @@ class _Ladder:
             refiner = self.trainer.refiner(self.tuner.folds != fold, shrinkage)
             return self.trainer.nms_weights._replace(refiner=refiner), _NO_PAIRS
 
-        return self._learned(
-            f"Chose {self.tuner.best('pooled')}, then learned edges: learned scores did not help.", fit
-        )
+        scores = "the sources' mean score and " * bool(self.tuner.sources) + str(self.tuner.best("pooled"))
+        return self._learned(f"Chose {scores}, then learned edges: learned scores did not help.", fit)
 
     def scorer(self, edges: Rung, shrinkage: Shrinkage) -> Callable[[int], Learned]:
         @cache
@@ -132,10 +131,10 @@ class _Ladder:
 
         return fit
 
-    def scoring(self, scorer: Callable[[int], Learned], trust: Trust, classes: str) -> Rung:
+    def scoring(self, scorer: Callable[[int], Learned], temper: Temper, classes: str) -> Rung:
         def fit(fold: int) -> Learned:
             weights, pair_counts = scorer(fold)
-            return trust.tempered(weights, self.trainer._start), pair_counts
+            return temper.tempered(weights, self.trainer.start), pair_counts
 
         return self._learned(f"Chose the full model (learned edges, scores and pair relations), with {classes}.", fit)
 

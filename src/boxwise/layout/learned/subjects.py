@@ -20,13 +20,44 @@ _SMALLEST_SIDE = 1e-6
 _LONGEST_MOVE = 4.0
 
 
+class Origin(NamedTuple):
+    """Where a box came from, in a model of several sources. A view is one source's look through one window.
+
+    All but `channel`, `window_share` and `seam_gap` are 0 or 1.
+    """
+
+    # Similar sources share a channel, and so their weights.
+    channel: Number
+    # It survives NMS among the boxes of its view.
+    leads: Number
+    # A cut edge of it was moved out to that of another view's box.
+    joined: Number
+    on_tile: Number
+    # Its side over the tile's, or 0.
+    window_share: Number
+    # The way to the nearest seam, in sides, up to 1.
+    seam_gap: Number
+    any_cut: Number
+    left_cut: Number
+    top_cut: Number
+    right_cut: Number
+    bottom_cut: Number
+
+    def is_cut(self, edge: int) -> Number:
+        return self[edge - 4] > 0.0
+
+
 class Item(NamedTuple):
-    """A raw box. `group` is equal just where the class is, and `rank` is 0 for the image's best score."""
+    """A raw box. `group` is equal just where the class is, and `rank` is 0 for the image's best score.
+
+    A view is an item too, whose box is its window and whose score is its channel.
+    """
 
     box: Box
     score: Number
     group: Number
     rank: Number
+    origin: Any = None
 
 
 class Scene(NamedTuple):
@@ -84,10 +115,10 @@ class Pair(Subject):
 
 
 class Neighbours(NamedTuple):
-    """Those raw boxes of a candidate's class, or candidates of any class, that meet a condition. They overlap it."""
+    """Those raw boxes of a candidate's class, candidates or views that meet a condition. They overlap it."""
 
     name: str
-    among: Literal["raw boxes", "candidates"]
+    among: Literal["raw boxes", "candidates", "views"]
     condition: Callable[[Pair], Number]
 
 

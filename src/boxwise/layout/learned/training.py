@@ -1,20 +1,25 @@
 """Fitting the refiner, the scorer and the pair table to a set of images."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from boxwise._support.threads import in_threads
+from boxwise.baselines.hand_made import HandMade
 from boxwise.baselines.tuner import Tuner, best_boxes
 from boxwise.data.detections import Detections, Truth
 from boxwise.layout.batch import Batch
 from boxwise.layout.learned.descent import Descent, Samples, Shrinkage
-from boxwise.layout.learned.features import LOGIT_SCALE, ONE_SOURCE, SCORE_TERMS
+from boxwise.layout.learned.features import LOGIT_SCALE, ONE_SOURCE, Declarations
 from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.pairs import PairExamples, fit_table, pair_examples
 from boxwise.layout.learned.pipeline import Pipeline
+from boxwise.layout.learned.source_features import CLOSE_VOTE, SEVERAL_SOURCES
+from boxwise.layout.learned.trust import fit_trust
 from boxwise.layout.learned.variation import Chunk, varied
+from boxwise.layout.learned.views import NO_TRUST, by_views
 from boxwise.layout.learned.weights import Weights
 from boxwise.layout.relations import PairTable
 from boxwise.metrics.matching import IOU_THRESHOLDS, best_overlap, match
@@ -23,22 +28,24 @@ from boxwise.metrics.matching import IOU_THRESHOLDS, best_overlap, match
 _PRUNE_IOU = 0.65
 # The share of NMS's hits that may lie among the boxes too weak to be candidates.
 _TAIL_SHARE = 0.03
+# Several sources can lift a weak box, so their tail is this many times shorter.
+_SOURCES_TAIL = 10
 # A candidate this near an object teaches the refiner.
 _REFINABLE_IOU = 0.45
 # Of the target: a hit at IoU 0.5. The rest is the share of COCO's thresholds hit, which alone would cost AP50.
-_HIT_SHARE = 0.4
+# Agreeing sources settle most of what is a hit, which leaves more to the edges.
+_HIT_SHARE, _HIT_SHARE_OF_SOURCES = 0.4, 0.2
 _REFINER_EPOCHS, _SCORER_EPOCHS, _RATE = 12, (4, 8, 8), 0.006
 
 
-def _linear_scorer(weights: dict[str, float]) -> np.ndarray:
+def _linear_scorer(declared: Declarations, weights: dict[str, float]) -> np.ndarray:
     """Return the detector's own log-odds, plus these weights on other terms."""
-    return np.array([({"log-odds": 1 / LOGIT_SCALE} | weights).get(term, 0) for term in SCORE_TERMS], np.float32)
+    weights = {"log-odds": 1 / LOGIT_SCALE} | weights
+    return np.array([weights.get(term, 0) for term in declared.score_terms], np.float32)
 
 
 # Where the scorer starts, and what it stays near without evidence: the tuned NMS, softened.
-_PRIOR = _linear_scorer(
-    {"beaten under the tuned NMS": -1.5, "squared IoU with a better candidate": -2, "own class: IoU squared": -2}
-)
+_PRIOR = {"beaten under the tuned NMS": -1.5, "squared IoU with a better candidate": -2, "own class: IoU squared": -2}
 
 
 class _Searched(NamedTuple):
@@ -55,13 +62,18 @@ class Trainer:
     """Fits the model's parts to any subset of one data set, whose scores are probabilities.
 
     Attributes:
-        nms_weights: the weights under which the model is the tuned NMS.
+        nms_weights: the weights under which the model is the tuned NMS, with the mean score of any sources.
+        start: the weights of the prior.
     """
 
     def __init__(self, tuner: Tuner, class_count: int, seed: int) -> None:
         found, truth, nms, limit = tuner.found, tuner.judge.truth, tuner.best("pooled"), tuner.judge.limit
         self._limit, self._seed, self._class_count = limit, seed, class_count
-        self._declared = ONE_SOURCE
+        trust = fit_trust(found, truth, len(tuner.sources.names) or 1) if tuner.sources else NO_TRUST
+        self._declared = declared = SEVERAL_SOURCES if tuner.sources else ONE_SOURCE
+        # With several sources, the refiner starts from box voting.
+        self._edge_prior = (np.array(list(declared.edge_terms)) == CLOSE_VOTE).astype(np.float32)
+        self._prior = _linear_scorer(declared, _PRIOR)
         self._chunks = varied(found, truth, tuner.groups.weights, nms, np.random.default_rng(seed))
         worth = tuner.groups.weights[truth.image_index] * ~truth.ignored
         objects = np.bincount(truth.labels, worth, len(truth.classes))[:class_count]
@@ -70,37 +82,38 @@ class Trainer:
         # AP counts every class alike, so a rare class's boxes count for more. Full balance would be too noisy.
         emphasis = (objects + 10.0) ** -0.3
         self._emphasis = (emphasis * objects.sum() / (emphasis * objects).sum()).astype(np.float32)
+        plain = HandMade("nms", nms.setting).apply(replace(_as_seen(found, trust), extras={}), limit)
+        floor = self._tail_floor(plain, truth, _TAIL_SHARE / (_SOURCES_TAIL if tuner.sources else 1))
         self.nms_weights = Weights(
             np.full(class_count + 1, nms.setting, np.float32),
             np.where(learned, np.cumsum(learned) - 1, -1),
-            np.array([self._tail_floor(nms.apply(found, limit), truth), 0], np.float32),
-            Network.linear(
-                len(self._declared.edge_inputs), 4 * self._kind_count, np.zeros(len(self._declared.edge_terms))
-            ),
-            Network.linear(len(self._declared.evidence), self._kind_count, _linear_scorer({})),
+            np.array([floor, 0], np.float32),
+            Network.linear(len(declared.edge_inputs), 4 * self._kind_count, self._edge_prior),
+            Network.linear(len(self._declared.evidence), self._kind_count, _linear_scorer(declared, {})),
             PairTable.empty(class_count),
+            trust,
         )
-        self._start = self.nms_weights._replace(
+        self.start = self.nms_weights._replace(
             prune_ious=np.where(learned, max(_PRUNE_IOU, nms.setting), nms.setting).astype(np.float32),
-            scorer=Network.linear(len(self._declared.evidence), self._kind_count, _PRIOR),
+            scorer=Network.linear(len(self._declared.evidence), self._kind_count, self._prior),
         )
         edges, origins = zip(*in_threads(self._edge_samples, self._chunks), strict=True)
         self._edges, self._edge_origins = _joined(edges), np.concatenate(origins)
 
-    def _tail_floor(self, kept: Detections, truth: Truth) -> float:
+    def _tail_floor(self, kept: Detections, truth: Truth, share: float) -> float:
         """Return the score below which NMS finds too few objects for learning to matter."""
         hits = match(kept, truth).hits & 1 == 1
-        if hits.sum() * _TAIL_SHARE < 2:
+        if hits.sum() * share < 2:
             return 0.0
         weights = self._emphasis[kept.labels[hits]]
-        return float(np.quantile(kept.scores[hits], _TAIL_SHARE, weights=weights, method="inverted_cdf"))
+        return float(np.quantile(kept.scores[hits], share, weights=weights, method="inverted_cdf"))
 
     def _edge_samples(self, chunk: Chunk) -> tuple[Samples, np.ndarray]:
         """Return the edges of the candidates that lie near an object, and the images that they come from."""
-        (rows, _, _), trace = Pipeline(self._start, self._limit).traced(Batch.of(chunk.found), edges=True)
-        candidates = chunk.found.take(rows)
+        (rows, _, _), trace = Pipeline(self.start, self._limit).traced(Batch.of(chunk.found), edges=True)
+        candidates = _as_seen(chunk.found, self.start.trust).take(rows)
         objects, overlaps = best_overlap(candidates, chunk.truth)
-        kinds, first = self._start.kinds[candidates.labels], match(candidates, chunk.truth).hits & 1 == 1
+        kinds, first = self.start.kinds[candidates.labels], match(candidates, chunk.truth).hits & 1 == 1
         # Only an object's first box counts towards AP, but any strong one may end up first.
         worth = np.where(first, 1, 0.4 * np.minimum(1, 3 * candidates.scores))
         chance = np.minimum(5 * worth, 1)
@@ -128,10 +141,8 @@ class Trainer:
         """Fit the refiner to a mask of images."""
         samples = self._edges.take(fitted[self._edge_origins])
         if not len(samples.targets):
-            return self._start.refiner
-        descent = Descent(
-            samples, 4 * self._kind_count, np.zeros(len(self._declared.edge_terms)), shrinkage, self._seed
-        )
+            return self.start.refiner
+        descent = Descent(samples, 4 * self._kind_count, self._edge_prior, shrinkage, self._seed)
         descent.train(samples, False, _REFINER_EPOCHS, _RATE)
         return descent.network()
 
@@ -141,7 +152,8 @@ class Trainer:
         chosen = chunk.found.take(rows, boxes=boxes, scores=gains)
         matches, kinds = match(chosen, chunk.truth), weights.kinds[chosen.labels]
         share_hit = np.bitwise_count(matches.hits) / len(IOU_THRESHOLDS)
-        targets = (_HIT_SHARE * (matches.hits & 1) + (1 - _HIT_SHARE) * share_hit).astype(np.float32)
+        hit_share = _HIT_SHARE_OF_SOURCES if len(weights.trust) else _HIT_SHARE
+        targets = (hit_share * (matches.hits & 1) + (1 - hit_share) * share_hit).astype(np.float32)
         # COCO ignores some inverted boxes, but no user wants them.
         sound = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
         judged, odds = (kinds >= 0) & ~(sound & (matches.ignored & 1 == 1)), np.exp(np.minimum(gains, 30))
@@ -162,7 +174,7 @@ class Trainer:
 
         The search's order decides which box is an object's first, so searching and fitting take turns.
         """
-        weights, descent = self._start._replace(refiner=refiner), None
+        weights, descent = self.start._replace(refiner=refiner), None
         chunks = list(enumerate(chunk.only(fitted) for chunk in self._chunks))
 
         def search(turn: int, pairs: bool = False) -> list[_Searched]:
@@ -171,7 +183,7 @@ class Trainer:
         for turn, epochs in enumerate(_SCORER_EPOCHS):
             samples = _joined([searched.samples for searched in search(turn)])
             if len(samples.targets):
-                descent = descent or Descent(samples, self._kind_count, _PRIOR, shrinkage, self._seed)
+                descent = descent or Descent(samples, self._kind_count, self._prior, shrinkage, self._seed)
                 descent.train(samples, True, epochs, _RATE)
                 weights = weights._replace(scorer=descent.network())
         parts, gains, examples, tails = zip(*search(len(_SCORER_EPOCHS), pairs=True), strict=True)
@@ -183,6 +195,14 @@ class Trainer:
         """Return each image's best boxes under `weights`, with gains as scores."""
         rows, boxes, gains = Pipeline(weights, self._limit).gains(Batch.of(found))
         return best_boxes(found.take(rows, boxes=boxes, scores=gains), self._limit)
+
+
+def _as_seen(found: Detections, trust: np.ndarray) -> Detections:
+    """Return the boxes and scores that are pruned: with several sources, joined and calibrated."""
+    if not len(trust):
+        return found
+    seen = by_views(Batch.of(found), trust)[0]
+    return replace(found, boxes=seen.boxes, scores=seen.scores)
 
 
 def _joined(parts: Sequence[Samples]) -> Samples:

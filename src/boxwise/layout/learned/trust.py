@@ -1,41 +1,69 @@
-"""Going only part of the way from the prior to what was learned."""
+"""Fitting each source's calibration, and dealing the sources into channels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from boxwise.layout.learned.network import Network
-from boxwise.layout.learned.weights import Weights
+from boxwise.data.batch import Batch
+from boxwise.data.detections import Detections, Truth
+from boxwise.layout.learned.source_features import CHANNEL_NAMES, CHANNELS
+from boxwise.layout.learned.subjects import Item
+from boxwise.layout.learned.views import TRUST_ROW, TRUST_TERMS, by_views
+from boxwise.metrics.matching import best_overlap
+
+# In boxes' worth of belief: that scores are right as they are, and that a source is like the others.
+_PULL_TO_GIVEN, _PULL_TO_OTHERS = 2.0, 10.0
+# More boxes than this add time, and nothing to a handful of weights.
+_MOST_BOXES = 200_000
+_NEWTON_STEPS = 12
 
 
-@dataclass(frozen=True)
-class Trust:
-    """The share of the learned change that is kept, in scores and in edges.
-
-    Unlike a stronger prior, it needs no new fit, so cross-validation can try several at little cost.
-    """
-
-    scores: float
-    edges: float
-
-    @classmethod
-    def usual(cls, images: float) -> "Trust":
-        """What did best on average in cross-validation. Past 500 distinct images, the doubt falls as the noise does."""
-        doubt = min(1, (500 / images) ** 0.5)
-        return cls(1 - 0.35 * doubt, 1 - 0.2 * doubt)
-
-    def tempered(self, learned: Weights, prior: Weights) -> Weights:
-        """The prior's networks are linear."""
-        return learned._replace(
-            tail=learned.tail * np.array([1, self.scores], np.float32),
-            refiner=_between(prior.refiner, learned.refiner, self.edges),
-            scorer=_between(prior.scorer, learned.scorer, self.scores),
-            table=learned.table._replace(weights=learned.table.weights * np.float32(self.scores)),
-        )
+def fit_trust(found: Detections, truth: Truth, source_count: int) -> np.ndarray:
+    """Return `trust`: a logistic regression of how well each view's leading boxes fit an object."""
+    as_given = np.array([name == "log-odds" for name in TRUST_TERMS], float)
+    joined, views = by_views(Batch.of(found), np.tile(np.append(as_given, 0).astype("f4"), (2 * source_count, 1)))
+    leaders = np.flatnonzero(views.origin(np.arange(len(found))).leads)
+    leaders = leaders[np.isin(found.labels[leaders], truth.labels)]
+    leaders = leaders[:: len(leaders) // _MOST_BOXES + 1]
+    overlaps = best_overlap(found.take(leaders, boxes=joined.boxes[leaders]), truth)[1]
+    targets = np.where(overlaps >= 0.5, np.minimum(0.46 + 1.2 * (overlaps - 0.5), 1), 0)
+    box = Item(tuple(found.boxes[leaders].T), found.scores[leaders], 0, 0, views.origin(leaders))
+    terms = np.column_stack(np.broadcast_arrays(*(term(box) for term in TRUST_TERMS.values()))).astype(float)
+    rows, shared = views.origins[TRUST_ROW, leaders], _regression(terms, targets, as_given, _PULL_TO_GIVEN)
+    masks = [rows == row for row in range(2 * source_count)]
+    weights = [_regression(terms[mask], targets[mask], shared, _PULL_TO_OTHERS) for mask in masks]
+    return np.column_stack([weights, _channels(masks, targets)]).astype(np.float32)
 
 
-def _between(linear: Network, learned: Network, share: float) -> Network:
-    weights = learned.output_weights * np.float32(share)
-    # The last hidden unit is always 1.
-    weights[-1] += np.float32(1 - share) * linear.output_weights[-1]
-    return learned._replace(output_weights=weights, output_offsets=learned.output_offsets * np.float32(share))
+def with_source_names(texts: list[str], trust: np.ndarray, sources: Sequence[str]) -> list[str]:
+    """Put the names of each channel's sources in place of its own."""
+    for channel, placeholder in enumerate(CHANNEL_NAMES if len(trust) else ()):
+        names = []
+        for name, (whole, tiled) in zip(sources or [""], (trust[:, -1] == channel).reshape(-1, 2), strict=True):
+            if whole or tiled:
+                names.append(
+                    name if whole == tiled else f"{name} {'on tiles' if tiled else 'on the whole image'}".strip()
+                )
+        texts = [text.replace(placeholder, ", ".join(names) or "no source") for text in texts]
+    return texts
+
+
+def _regression(terms: np.ndarray, targets: np.ndarray, prior: np.ndarray, pull: float) -> np.ndarray:
+    weights = prior.copy()
+    for _ in range(_NEWTON_STEPS):
+        chances = 1 / (1 + np.exp(-(terms @ weights).clip(-30, 30)))
+        curvature = (terms.T * (chances * (1 - chances))) @ terms + pull * np.eye(len(prior))
+        step = np.linalg.solve(curvature, terms.T @ (chances - targets) + pull * (weights - prior))
+        weights -= step / max(1, abs(step).max())
+    # A source's order is never turned round.
+    weights[0] = max(weights[0], 0.1)
+    return weights
+
+
+def _channels(masks: list[np.ndarray], targets: np.ndarray) -> np.ndarray:
+    """Where channels are too few, rows share one with those of the same kind of window that find about as much."""
+    used = sorted(
+        (row for row, mask in enumerate(masks) if mask.any()), key=lambda row: (row % 2, -targets[masks[row]].sum())
+    )
+    channels = {row: place * min(len(used), CHANNELS) // len(used) for place, row in enumerate(used)}
+    return np.array([channels.get(row, channels.get(row ^ 1, 0)) for row in range(len(masks))])

@@ -5,12 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boxwise.baselines.hand_made import HandMade
+from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.sources import MAX_SOURCES, sources_of
+from boxwise.layout.learned.views import NO_TRUST, by_views
 
 # A trace of this many boxes takes some tens of megabytes.
 _BOXES_PER_CHUNK = 50_000
 _SHARE_WITHOUT_SIZE = 0.25
 _SHARE_CUT, _SHARE_SUPPRESSED = 0.5, 0.125
+_SHARE_LACKING_A_SOURCE = 0.25
 _LOWEST_CUT, _HIGHEST_CUT = 0.02, 0.4
 # A copy repeats its original's objects, so it is weaker evidence than a new image.
 _WEIGHT_OF_COPY = 0.4
@@ -33,10 +37,22 @@ class Chunk:
         )
 
 
+def _past_nms(found: Detections, nms: HandMade) -> Detections:
+    """Each view has its own NMS, as in a slicing library."""
+    batch = Batch.of(found)
+    if batch.sources is None and batch.windows is None:
+        return nms.apply(found, len(found) or 1)
+    trust = np.zeros((2 * MAX_SOURCES, NO_TRUST.shape[1]), np.float32)
+    return found.take(by_views(batch, trust)[1].origin(np.arange(len(found))).leads > 0)
+
+
 def varied(
     found: Detections, truth: Truth, weights: np.ndarray, nms: HandMade, rng: np.random.Generator
 ) -> list[Chunk]:
-    """Return the images, with copies of some that are cut at a higher score, or past NMS. A share lose their size."""
+    """Return the images, with copies of some that are cut at a higher score, past NMS, or short of a source.
+
+    A share lose their size.
+    """
     count = len(found.images)
     found = replace(found, sizes=found.sizes * (rng.random(count) >= _SHARE_WITHOUT_SIZE)[:, None])
     everything, parts = Chunk(found, truth, np.arange(count), weights), np.cumsum(found.counts) // _BOXES_PER_CHUNK
@@ -49,6 +65,10 @@ def varied(
         chunks += [
             whole,
             replace(cut, found=cut.found.take(cut.found.scores >= floors)),
-            replace(suppressed, found=nms.apply(suppressed.found, len(found))),
+            replace(suppressed, found=_past_nms(suppressed.found, nms)),
         ]
+        if (source_count := len(sources_of(found).names)) > 1:
+            fewer = copy.only(rng.random(count) < _SHARE_LACKING_A_SOURCE)
+            missing = rng.integers(0, source_count, len(fewer.origins))[fewer.found.image_index]
+            chunks.append(replace(fewer, found=fewer.found.take(sources_of(fewer.found).index != missing)))
     return chunks

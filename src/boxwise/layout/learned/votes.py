@@ -16,11 +16,14 @@ KIN = Neighbours(
     "raw boxes",
     lambda pair: pair.same_class & (pair.own.rank != pair.other.rank) & (pair.iou > 0.0),
 )
-CLUSTER = Neighbours(
-    f"its cluster: raw boxes of its class at IoU over {CLUSTER_IOU}",
-    "raw boxes",
-    lambda pair: pair[KIN.condition] & (pair.iou > CLUSTER_IOU),
-)
+
+
+def _in_cluster(pair: Pair) -> Number:
+    near = pair[KIN.condition] & (pair.iou > CLUSTER_IOU)
+    return near if pair.other.origin is None else near & (pair.other.origin.any_cut == 0.0)
+
+
+CLUSTER = Neighbours(f"its cluster: uncut raw boxes of its class at IoU over {CLUSTER_IOU}", "raw boxes", _in_cluster)
 RIVALS = Neighbours("candidates that overlap it", "candidates", lambda pair: pair.shared_area > 0.0)
 
 total, highest = partial(Reduction, "sum"), partial(Reduction, "maximum")
@@ -71,15 +74,21 @@ SURE_VOTE = Vote(CLUSTER, lambda pair: pair[closeness] * cubed(pair.other.score)
 EVEN_VOTE = Vote(CLUSTER, closeness, lambda it: 0.49)
 OTHER_CLASS_VOTE = Vote(RIVALS, _other_class_weight, lambda it: np.sqrt(it.score) * 0.5)
 
+
+def _offset(number: int, pair: Pair) -> Number:
+    scale = (10.0 if number > 1 else -10.0) / sides(pair.own.box)[number % 2]
+    return (pair.other.box[number] - pair.own.box[number]) * scale
+
+
+# How far outwards of each edge the other box's lies.
+OFFSETS = [partial(_offset, number) for number in range(4)]
 _CLOSE_MASS = total(CLUSTER, lambda pair: pair.score_if(pair.iou > 0.5))
 
 
 def _edgewise(number: int) -> tuple[Reduction, Reduction]:
     """Return one edge's vote from the boxes that nearly share it, and how far the close boxes lie from it."""
 
-    def offset(pair: Pair) -> Number:
-        scale = (10.0 if number > 1 else -10.0) / sides(pair.own.box)[number % 2]
-        return (pair.other.box[number] - pair.own.box[number]) * scale
+    offset = OFFSETS[number]
 
     def sharing(pair: Pair) -> Number:
         # It fades out a sixth of the side away.

@@ -8,8 +8,10 @@ import msgspec
 import numpy as np
 
 from boxwise._support.archive import Archive
-from boxwise.layout.learned.features import ONE_SOURCE, SCORE_TERMS
+from boxwise.layout.learned.features import ONE_SOURCE, Declarations
 from boxwise.layout.learned.network import Network
+from boxwise.layout.learned.source_features import SEVERAL_SOURCES
+from boxwise.layout.learned.views import NO_TRUST
 from boxwise.layout.relations import PairTable
 
 # For each network, the names of its inputs and of its terms.
@@ -29,32 +31,41 @@ class Weights(NamedTuple):
     refiner: Network
     scorer: Network
     table: PairTable
+    # How each source's scores are calibrated, as `views.py` lays out. It is empty for one source.
+    trust: np.ndarray = NO_TRUST
+
+    @property
+    def declared(self) -> Declarations:
+        return SEVERAL_SOURCES if len(self.trust) else ONE_SOURCE
 
     def saved(self) -> tuple[dict[str, Names], dict[str, np.ndarray]]:
-        arrays, names = {"prune_ious": self.prune_ious, "kinds": self.kinds, "tail": self.tail}, _names()
+        arrays, names = {"prune_ious": self.prune_ious, "kinds": self.kinds, "tail": self.tail}, _names(self.declared)
         for part, network in (("refiner", self.refiner), ("scorer", self.scorer)):
             arrays |= network.arrays(part, len(names[part][1]))
-        return {"names": names}, arrays
+        return {"names": names}, arrays | ({"trust": self.trust} if len(self.trust) else {})
 
     @classmethod
-    def from_archive(cls, archive: Archive, class_count: int, table: PairTable) -> "Weights":
+    def from_archive(cls, archive: Archive, class_count: int, source_count: int, table: PairTable) -> "Weights":
         saved = archive.header["settings"].get("names") or msgspec.json.decode(_FORMAT_1.read_bytes())
         kinds = archive.array("kinds", np.int64, class_count + 1)
+        merges = "trust" in archive.arrays
+        trust = archive.array("trust", np.float32, 2 * source_count, NO_TRUST.shape[1]) if merges else NO_TRUST
+        names = _names(SEVERAL_SOURCES if merges else ONE_SOURCE)
         kind_count = max(int(kinds.max()) + 1, 1)
         refiner, scorer = (
-            Network.from_archive(archive, part, count, saved[part], _names()[part])
+            Network.from_archive(archive, part, count, saved[part], names[part])
             for part, count in (("refiner", 4 * kind_count), ("scorer", kind_count))
         )
         prune_ious, tail = archive.array("prune_ious", np.float32, len(kinds)), archive.array("tail", np.float32, 2)
-        return cls(prune_ious, kinds, tail, refiner, scorer, table)
+        return cls(prune_ious, kinds, tail, refiner, scorer, table, trust)
 
 
 # Files of format 1 hold no names.
 _FORMAT_1 = files(__package__) / "format-1-names.json"
 
 
-def _names() -> Names:
+def _names(declared: Declarations) -> Names:
     return {
-        "refiner": (list(ONE_SOURCE.edge_inputs), list(ONE_SOURCE.edge_terms)),
-        "scorer": (list(ONE_SOURCE.evidence), SCORE_TERMS),
+        "refiner": (list(declared.edge_inputs), list(declared.edge_terms)),
+        "scorer": (list(declared.evidence), declared.score_terms),
     }

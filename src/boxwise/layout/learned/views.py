@@ -1,0 +1,245 @@
+"""The stage before pruning in a model of several sources: each box's `Origin`, its calibrated score, and joined pieces.
+
+`trust` has two rows for each source: for its looks at the whole image, and at tiles. A row holds the weights of
+`TRUST_TERMS`, and then the channel.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from boxwise._jit.compiling import inlined, kernel, step
+from boxwise._jit.lanes import WIDTH, gather, store
+from boxwise._jit.values import Number, Table, formula
+from boxwise.data.batch import Batch
+from boxwise.data.sources import EVERYWHERE
+from boxwise.layout.learned.features import log_odds
+from boxwise.layout.learned.subjects import Item, Origin, sides
+from boxwise.ops.geometry import Box, area, clipped, iou
+from boxwise.ops.seams import cut_edges, on_tile, seams, size_seen
+from boxwise.ops.spatial import GROUP, SCORE, box_in, build_index, find_leaves
+from boxwise.ops.suppress import survivors
+
+# As usual before weighted boxes fusion.
+LEADER_IOU = 0.55
+# Two views' boxes are of one object if they agree this well, within the part of the image that both saw.
+JOINING_IOU = 0.6
+# Each round doubles how many pieces in a row can be joined.
+JOINING_ROUNDS = 5
+
+# A box's calibrated log-odds are a weighted sum of these.
+TRUST_TERMS: dict[str, Callable[[Item], Number]] = {
+    "log-odds": lambda box: log_odds(box.score),
+    "constant": lambda box: 1.0,
+    "size": lambda box: np.log(area(box.box) + 1.0) * 0.5 - 4.0,
+    "share of its tile": lambda box: box.origin.window_share,
+    "cut": lambda box: box.origin.any_cut,
+    "joined": lambda box: box.origin.joined,
+}
+_CHANNEL_COLUMN = len(TRUST_TERMS)
+NO_TRUST = np.empty((0, _CHANNEL_COLUMN + 1), np.float32)
+
+# `Views.origins` has a row for each field of `Origin`, then these.
+ORIGIN_ROWS = len(Origin._fields)
+TRUST_ROW, CALIBRATED, _BOX, _WINDOW = ORIGIN_ROWS, ORIGIN_ROWS + 1, ORIGIN_ROWS + 2, ORIGIN_ROWS + 6
+_CHANNEL, _LEADS, _JOINED, _ANY_CUT = map(Origin._fields.index, ("channel", "leads", "joined", "any_cut"))
+_LEADER_IOUS = np.array([LEADER_IOU], np.float32)
+
+
+class Views(NamedTuple):
+    """`origins` has a column for each row of the batch. Image `i` has the views `offsets[i]:offsets[i + 1]`."""
+
+    origins: np.ndarray
+    windows: np.ndarray
+    channels: np.ndarray
+    offsets: np.ndarray
+
+    def origin(self, rows: np.ndarray) -> Origin:
+        return Origin(*self.origins[:ORIGIN_ROWS, rows])
+
+
+def by_views(batch: Batch, trust: np.ndarray) -> tuple[Batch, Views]:
+    """Return the batch with joined boxes and calibrated scores, and its views."""
+    count = len(batch.scores)
+    sources = np.zeros(count, np.int32) if batch.sources is None else batch.sources
+    windows = EVERYWHERE[None] if batch.windows is None else batch.windows
+    boxes, views = _by_views(*batch[:5], sources, windows, trust, _LEADER_IOUS)
+    return Batch(boxes, views.origins[CALIBRATED, :count], *batch[2:5]), views
+
+
+def placed(box: Box, window: Box, size: tuple[Number, Number]) -> Origin:
+    """Return what a box's window tells of its origin. It neither leads nor is joined, and has channel 0."""
+    (width, height), cuts, tile = sides(box), cut_edges(box, window, size), on_tile(window, size)
+    gap = 1.0
+    for edge, is_seam in enumerate(seams(window, size)):
+        inwards = (box[edge] - window[edge]) * (1.0 if edge < 2 else -1.0) / (height if edge % 2 else width)
+        gap = np.minimum(gap, np.where(is_seam, np.maximum(inwards, 0.0), 1.0))
+    share = np.where(tile, np.sqrt(area(box) / area(window)), 0.0)
+    any_cut = cuts[0] | cuts[1] | cuts[2] | cuts[3]
+    return Origin(
+        0.0, 0.0, 0.0, np.where(tile, 1.0, 0.0), share, gap, *(np.where(cut, 1.0, 0.0) for cut in (any_cut, *cuts))
+    )
+
+
+@formula
+def agreement(box: Box, window: Box, other: Box, other_window: Box) -> Number:
+    """Return the IoU of two boxes, each cut to the other's window."""
+
+    def within(box: Box, window: Box) -> Box:
+        left, top, right, bottom = (clipped(box[edge], window[edge % 2], window[2 + edge % 2]) for edge in range(4))
+        return left, top, right, bottom
+
+    return iou(within(box, other_window), within(other, window))
+
+
+def trusted_score(box: Item, weights: list[Number]) -> Number:
+    log_odds = sum(weight * term(box) for weight, term in zip(weights, TRUST_TERMS.values(), strict=True))
+    return 1.0 / (1.0 + np.exp(-log_odds))
+
+
+def _box_from(table: Table, row: int, at: Number) -> Box:
+    return table[row, at], table[row + 1, at], table[row + 2, at], table[row + 3, at]
+
+
+@formula
+def _place(table: Table, at: Number, size: tuple[Number, Number]) -> None:
+    origin = placed(_box_from(table, _BOX, at), _box_from(table, _WINDOW, at), size)
+    for row, value in enumerate(origin):
+        table[row, at] = value
+    table[TRUST_ROW, at] += origin.on_tile
+
+
+@formula
+def _calibrate(table: Table, at: Number, trust: Table) -> None:
+    origin, steps = Origin(*(table[row, at] for row in range(ORIGIN_ROWS))), table[TRUST_ROW, at] * trust.columns
+    *weights, table[_CHANNEL, at] = (gather(trust, 0, column, steps) for column in range(_CHANNEL_COLUMN + 1))
+    table[CALIBRATED, at] = trusted_score(
+        Item(_box_from(table, _BOX, at), table[CALIBRATED, at], 0, 0, origin), weights
+    )
+
+
+@inlined
+def _window_at(table: np.ndarray, row: int) -> Box:
+    return table[_WINDOW, row], table[_WINDOW + 1, row], table[_WINDOW + 2, row], table[_WINDOW + 3, row]
+
+
+@step
+def _number_views(table: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each box's view, and each view's first row."""
+    views, firsts, count = np.empty(stop - start, np.int64), np.empty(stop - start, np.int64), 0
+    # A hash table, since an image may have thousands of views and its rows come in any order.
+    buckets = np.empty(2 * len(views) + 1, np.int64)
+    for bucket in range(len(buckets)):
+        buckets[bucket] = -1
+    view, last = 0, (np.float32(-1), _window_at(table, start))
+    for row in range(start, stop):
+        key = table[TRUST_ROW, row], _window_at(table, row)
+        if key != last:
+            bucket, last = (int(key[0]) + 64 * int(key[1][0]) + 1000003 * int(key[1][1])) % len(buckets), key
+            while buckets[bucket] >= 0:
+                first = firsts[buckets[bucket]]
+                if key == (table[TRUST_ROW, first], _window_at(table, first)):
+                    break
+                bucket = (bucket + 1) % len(buckets)
+            if buckets[bucket] < 0:
+                buckets[bucket], firsts[count] = count, row
+                count += 1
+            view = buckets[bucket]
+        views[row - start] = view
+    return views, firsts[:count]
+
+
+@step
+def _join_pieces(table: np.ndarray, joined: np.ndarray, leaders: np.ndarray, labels: np.ndarray) -> None:
+    """Move each cut edge of a leader out to that of the leader which best continues it, and so on along a chain."""
+    count = len(leaders)
+    boxes, scores, own_labels = np.empty((count, 4), np.float32), np.empty(count, np.float32), np.empty(count, np.int32)
+    for at in range(count):
+        scores[at], own_labels[at] = table[CALIBRATED, leaders[at]], labels[leaders[at]]
+        for edge in range(4):
+            boxes[at, edge] = joined[leaders[at], edge]
+    index, partners = build_index(boxes, scores, own_labels), np.empty((count, 4), np.int64)
+    merits = np.empty(4, np.float32)
+    for slot in range(count):
+        at, box, group = index.rows[slot], box_in(index.cells, slot), index.cells[GROUP, slot]
+        row = leaders[at]
+        for edge in range(4):
+            partners[at, edge], merits[edge] = at, 0
+        if not table[_ANY_CUT, row]:
+            continue
+        first, stop = find_leaves(index, box, group, group)
+        for found in range(first, stop):
+            for other in range(index.queue[found], min(index.queue[found] + WIDTH, count)):
+                theirs = index.rows[other]
+                window, other_window = _window_at(table, row), _window_at(table, leaders[theirs])
+                merit = agreement(box, window, box_in(index.cells, other), other_window)
+                if index.cells[GROUP, other] != group or merit <= JOINING_IOU:
+                    continue
+                merit *= index.cells[SCORE, other]
+                for edge in range(4):
+                    beyond = (boxes[theirs, edge] - window[edge]) * (1 if edge > 1 else -1)
+                    if (
+                        table[_ANY_CUT + 1 + edge, row]
+                        and beyond > 0
+                        and merit > merits[edge]
+                        and window != other_window
+                    ):
+                        partners[at, edge], merits[edge], table[_JOINED, row] = theirs, merit, 1
+    for _ in range(JOINING_ROUNDS):
+        earlier = partners.copy()
+        for at in range(count):
+            for edge in range(4):
+                partners[at, edge] = earlier[earlier[at, edge], edge]
+                joined[leaders[at], edge] = boxes[partners[at, edge], edge]
+
+
+@kernel
+def _by_views(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    offsets: np.ndarray,
+    sizes: np.ndarray,
+    sources: np.ndarray,
+    windows: np.ndarray,
+    trust: np.ndarray,
+    leader_ious: np.ndarray,
+) -> tuple[np.ndarray, Views]:
+    """`windows` may have one row for all boxes."""
+    joined, table = np.empty((len(boxes), 4), np.float32), np.empty((_WINDOW + 4, len(boxes) + WIDTH), np.float32)
+    most, view_offsets = offsets[-1] - offsets[0], np.empty(len(offsets), np.int64)
+    view_windows, channels, view_offsets[0] = np.empty((most, 4), np.float32), np.empty(most, np.float32), 0
+    for image in range(len(sizes)):
+        start, stop = offsets[image], offsets[image + 1]
+        for field in range(TRUST_ROW, len(table)):
+            store(table, field, stop, 0.0)
+        for row in range(start, stop):
+            table[TRUST_ROW, row], table[CALIBRATED, row] = 2 * sources[row], scores[row]
+            for edge in range(4):
+                joined[row, edge] = table[_BOX + edge, row] = boxes[row, edge]
+                table[_WINDOW + edge, row] = windows[min(row, len(windows) - 1), edge]
+        size = size_seen(windows[start:stop], sizes[image])
+        for at in range(start, stop, WIDTH):
+            _place(table, at, size)
+
+        views, firsts = _number_views(table, start, stop)
+        groups, any_cut = np.empty(len(views), np.int32), False
+        for at in range(len(views)):
+            groups[at] = labels[start + at] * len(firsts) + views[at]
+        index = build_index(boxes[start:stop], scores[start:stop], groups)
+        leaders = survivors(index, groups, leader_ious, len(groups))
+        for at in range(len(leaders)):
+            leaders[at] = row = start + index.rows[leaders[at]]
+            table[_LEADS, row], any_cut = 1, any_cut or table[_ANY_CUT, row] > 0
+        if any_cut:
+            _join_pieces(table, joined, leaders, labels)
+
+        for at in range(start, stop, WIDTH):
+            _calibrate(table, at, trust)
+        view_offsets[image + 1] = view_offsets[image] + len(firsts)
+        for view in range(len(firsts)):
+            channels[view_offsets[image] + view] = table[_CHANNEL, firsts[view]]
+            for edge in range(4):
+                view_windows[view_offsets[image] + view, edge] = table[_WINDOW + edge, firsts[view]]
+    return joined, Views(table, view_windows, channels, view_offsets)
