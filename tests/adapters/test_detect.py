@@ -112,14 +112,27 @@ def test_a_detector_of_free_size_runs_at_any(folder):
     assert [raw.boxes.tolist() for raw in found] == [[list(BOXES["a.png"])]] * 3
 
 
-@pytest.mark.parametrize(("colours", "remembered"), [("rgb-1", None), ("bgr-255", "bgr-255")])
-def test_a_guess_at_the_pixels_is_checked_against_labels(folder, recwarn, colours, remembered):
+@pytest.fixture
+def labelled(folder):
     (folder / "set/images/val").mkdir(parents=True)
     (folder / "set/labels/val").mkdir(parents=True)
-    (folder / "set/data.yaml").write_text("val: images/val\nnames: [red]\n")
+    (folder / "set/data.yaml").write_text("val: images/val\nnames: [cat, dog, eel]\n")
     for at in range(6):
         picture((128, 64), (16, 16, 80, 48)).save(f"set/images/val/{at}.png")
-        (folder / f"set/labels/val/{at}.txt").write_text("0 0.375 0.5 0.5 0.5")
+        (folder / f"set/labels/val/{at}.txt").write_text("1 0.375 0.5 0.5 0.5")
+
+
+def test_fit_takes_the_detectors_options_and_the_model_remembers_its_pixels(labelled, cli):
+    export("d.onnx", yolov5, (1, 3, "height", "width"), colours="bgr-255")
+    fit = ("fit", "d.onnx", "set/data.yaml", "--groups", "off", "-o", "model.boxwise")
+    assert "--input-size 640" in cli(*fit).err
+    assert cli(*fit, "--input-size", "64").status == 0
+    assert boxwise.load("model.boxwise").origin == Origin("yolov5", "raw", 64, "bgr-255")
+    assert len(detect("d.onnx", "set/images/val/0.png", model="model.boxwise", size=64)) == 1
+
+
+@pytest.mark.parametrize(("colours", "remembered"), [("rgb-1", None), ("bgr-255", "bgr-255")])
+def test_a_guess_at_the_pixels_is_checked_against_labels(labelled, recwarn, colours, remembered):
     export("d.onnx", yolov5, colours=colours)
     found = detect("d.onnx", "set/data.yaml")
     assert found.boxes.tolist() == [[16, 16, 80, 48]] * 6

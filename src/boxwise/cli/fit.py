@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.cli.detect import InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.sources import SEVERAL, one_or_several
@@ -52,6 +53,9 @@ def command(
     exclusive: Annotated[list[str] | None, _rule("A,B,...", "these classes exclude each other on one object.")] = None,
     nested: Annotated[list[str] | None, _rule("INNER,OUTER", "the first class may lie inside the second.")] = None,
     at_most: Annotated[list[str] | None, _rule("CLASS=N", "at most N of this class in an image.")] = None,
+    input_size: InputSize = None,
+    layout: LayoutName = None,
+    pixels: Pixels = None,
     views: ViewNames = None,
     tile_size: TileSize = None,
     overlap: Overlap = None,
@@ -79,7 +83,8 @@ def command(
         options = {"same_scenes": same_scenes, "keep_other_classes": keep_other_classes}
         return copy(blank).fit(found, labelled, groups=groups, empty_images=empty_images, **options)
 
-    if run := DetectorRun.wanted(detections, truth, reading, view_keywords(views, tile_size, overlap), budget):
+    opening = detector_keywords(None, input_size, layout, pixels)
+    if run := DetectorRun.wanted(detections, truth, reading, view_keywords(views, tile_size, overlap), budget, opening):
         model = run.fitted(fit)
     else:
         model = fit(*read_for_fit(detections, truth, reading=reading.keywords(), seed=seed))

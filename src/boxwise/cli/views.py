@@ -43,6 +43,7 @@ class DetectorRun:
     reading: Reading
     views: dict[str, Any]
     budget: float | None
+    opening: dict[str, Any]
 
     @classmethod
     def wanted(
@@ -52,6 +53,7 @@ class DetectorRun:
         reading: Reading,
         views: dict[str, Any],
         budget: float | None,
+        opening: dict[str, Any],
     ) -> "DetectorRun | None":
         """Return the run, or None where the input is boxes alone."""
         from boxwise.adapters.opening import is_detector
@@ -62,13 +64,15 @@ class DetectorRun:
         if not any(map(is_detector, detections.values() if isinstance(detections, dict) else [detections])):
             if any(value is not None for value in views.values()):
                 raise BoxwiseError("Views need a detector to run. Give that in place of its boxes, or leave them out.")
+            if any(value is not None for value in opening.values()):
+                raise BoxwiseError("--input-size, --layout and --pixels are for a detector, not boxes. Leave them out.")
             return None
         if auto and several:
             raise BoxwiseError("--views auto is for one detector. Name the views, such as --views flip.")
         # A YOLO set means its val split already. A whole VOC set would include the detector's training images.
         if not reading.split and (truth / "ImageSets" / "Main" / "val.txt").is_file():
             reading = replace(reading, split="val")
-        return cls(detections, truth, reading, views, budget)
+        return cls(detections, truth, reading, views, budget, opening)
 
     def fitted(self, fit: Callable[["Detections", "Truth"], Any]) -> Any:
         """Return the model that `fit` makes of the boxes; under --views auto, the best of several."""
@@ -88,7 +92,14 @@ class DetectorRun:
         if not is_detector(path):
             return path
         views = self.views | ({"views": "flip,larger,tiles"} if self.views["views"] == "auto" else {})
-        return detect(path, self.reading.images or self.truth, split=self.reading.split, labels=self.truth, **views)
+        return detect(
+            path,
+            self.reading.images or self.truth,
+            split=self.reading.split,
+            labels=self.truth,
+            **views,
+            **self.opening,
+        )
 
     def _best_trial(self, detector: Path, found: "Detections", fit: Callable[["Detections"], Any]) -> Any:
         from boxwise._support.text import table
@@ -98,7 +109,7 @@ class DetectorRun:
 
         paths, views = image_files(self.reading.images or self.truth, self.reading.split)[1], found.origin.views
         assert views is not None
-        trials = try_views(found, views, view_costs(open_detector(detector), paths, views), fit)
+        trials = try_views(found, views, view_costs(open_detector(detector, **self.opening), paths, views), fit)
         best, plain = best_within(trials, self.budget), next(trial for trial in trials if not trial.views.names)
         rows = [
             (

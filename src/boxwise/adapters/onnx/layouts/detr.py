@@ -67,7 +67,7 @@ def _ends_in_no_object(logits: int, told: Description, is_rf_detr: bool) -> bool
         return is_rf_detr and bool(told.names) and logits == max(told.names) + 2
     warn(
         f'This RF-DETR has no class names, so the last of its {logits} logits is taken for "no object". '
-        f"Give its classes with {either('names=', '--class-names')} to be sure."
+        f"Give its classes with {either('names=', 'boxwise detect --class-names')} to be sure."
     )
     return True
 
