@@ -14,6 +14,7 @@ from boxwise.adapters.views import Viewer
 from boxwise.adapters.views.finder import ViewFinder
 from boxwise.adapters.views.looks import tile_windows
 from boxwise.adapters.views.trials import best_within
+from boxwise.baselines.hand_made import HandMade
 from boxwise.data.views import Views
 
 SIZE = 320, 256
@@ -88,6 +89,10 @@ def test_a_model_remembers_its_views(folder, cli):
         Viewer("d.onnx", model, views="larger")
     with pytest.warns(BoxwiseWarning, match="gets one pass here"):
         Chooser(model, Catalog((0, 1, 2), tuple(NAMES.values())))(Detector("d.onnx")(first), None, None)
+    model.chosen = HandMade(
+        weights=tuple(float(name == "flipped") for name in model.sources.names), sources=model.sources
+    )
+    assert Viewer("d.onnx", model).views.names == ("flip",)
 
 
 def test_auto_prints_each_set_and_finds_that_tiles_help(folder, cli):

@@ -72,4 +72,5 @@ class Views:
 
     def giving(self, sources: Iterable[str]) -> "Views":
         """Return the views that give these sources, with these settings."""
-        return replace(self, names=tuple(name for name, source in SOURCE_OF.items() if source in set(sources)))
+        wanted = set(sources)
+        return replace(self, names=tuple(name for name, source in SOURCE_OF.items() if source in wanted))

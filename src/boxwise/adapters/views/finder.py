@@ -65,6 +65,9 @@ def views_for(model: Any, names: Any, tile_size: Size | int | None, overlap: flo
         raise BoxwiseError(
             f"The model was fitted without the view {min(unknown)}. Fit it with {setting('views', str(views))}."
         )
+    # Where the fit found one source best alone, the other passes would be thrown away.
+    if names is None and (weights := getattr(getattr(model, "chosen", None), "weights", None)):
+        return views.giving(name for name, weight in zip(sources.names, weights, strict=True) if weight)
     return views
 
 
