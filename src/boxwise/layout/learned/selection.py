@@ -34,6 +34,8 @@ _CLEAR_GAIN = 0.01
 _WORTH_OF_AP50 = 0.4
 # Divided by the root of the count of objects, this is about the noise in a difference of merit.
 _NOISE = 0.05
+# A rarer class counts for less in a merit. The AP of a dozen objects swings by points, and would decide alone.
+_OBJECTS_TO_COUNT_IN_FULL = 50
 _NO_PAIRS = np.empty((0, len(RELATIONS)), np.int64)
 
 Learned = tuple[Weights, np.ndarray]
@@ -149,6 +151,9 @@ class _Ladder:
         return self._rung(words, fit, join_folds(folds, in_threads(output, range(folds.max() + 1)), found))
 
     def _rung(self, words: str, fit: Callable[[int], Fitted], held_out: Detections) -> Rung:
-        ranking = self.tuner.judge.rank(held_out)
-        ap, ap50 = self.tuner.judge.ap(ranking)
-        return Rung(words, fit, held_out, ranking, ap, ap + _WORTH_OF_AP50 * ap50)
+        judge = self.tuner.judge
+        ranking, truth = judge.rank(held_out), judge.truth
+        objects = np.bincount(truth.labels[~truth.ignored], minlength=len(judge.classes))
+        weights = np.minimum(objects, _OBJECTS_TO_COUNT_IN_FULL) * judge.classes
+        aps = weights @ np.nan_to_num(ranking.class_ap()) / weights.sum()
+        return Rung(words, fit, held_out, ranking, aps.mean(), aps.mean() + _WORTH_OF_AP50 * aps[0])
