@@ -15,6 +15,8 @@ from boxwise.pairing.names import some
 MAX_FIT_BOXES = 5_000_000
 # A box that overlaps an object less than this is no box of that object, however badly drawn.
 _ON_OBJECT_IOU = 0.3
+# Only a class whose sure boxes are mostly right can speak against the labels.
+_RELIABLE = 0.85
 # Of the empty images, the share that must seem to hold objects. Lookalikes in true background stay below it.
 _SHARE_OF_EMPTY = 0.3
 # Fewer unlabelled images than this, for each labelled one, lower the scores too little to matter.
@@ -57,14 +59,14 @@ def _refuse_unlabelled(found: Detections, truth: Truth) -> None:
     tried, right = (
         np.bincount(found.labels[sure & rows], minlength=len(found.classes)) for rows in (~empty[images], hits)
     )
-    sure &= (right > 0.6 * tried)[found.labels]
+    sure &= (right > _RELIABLE * tried)[found.labels]
     with_sure, with_false = (np.bincount(images[rows], minlength=len(empty)) > 0 for rows in (sure, sure & ~hits))
     on_labelled, false_on_labelled = with_sure[~empty].mean(), with_false[~empty].mean()
     suspects, count = np.flatnonzero(with_sure & empty), int(empty.sum())
     # In crowds most labelled images have a false box, which says little of empty ones.
     by_chance = min(false_on_labelled, on_labelled / 3) * count
     unlabelled = (len(suspects) - by_chance) / max(on_labelled - by_chance / count, 1e-9)
-    clear = len(suspects) - by_chance > 3 * np.sqrt(by_chance + 1)
+    clear = on_labelled > _SHARE_OF_LABELLED and len(suspects) - by_chance > 3 * np.sqrt(by_chance + 1)
     if clear and unlabelled > max(_SHARE_OF_EMPTY * count, _SHARE_OF_LABELLED * (len(empty) - count)):
         raise BoxwiseError(
             f"{count:,} of the {len(empty):,} images in {truth.source} have no objects, yet seem to hold some: "
