@@ -1,11 +1,11 @@
 """Decoding COCO's list of boxes into a column for each key."""
 
 import re
+import struct
 from array import array
 from contextlib import suppress
 from functools import cache
 from itertools import chain
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -75,28 +75,30 @@ def _row_type(keys: tuple[str, ...], of_objects: bool) -> Any:
 def _decode_blocks(items: list[msgspec.Raw], keys: tuple[str, ...], row_type: Any) -> Columns:
     decoder = msgspec.json.Decoder(list[row_type], strict=False)
     boxes = np.empty((len(items), 4), order="F")
-    columns: Columns = {"image_id": array("q"), "category_id": array("q"), "score": array("d"), "bbox": boxes}
+    columns: Columns = {"image_id": array("q"), "category_id": array("q"), "bbox": boxes, "score": array("d")}
     columns |= {key: [] for key in keys}
     for first in range(0, len(items), _BLOCK):
         rows = decoder.decode(msgspec.json.encode(items[first : first + _BLOCK]))
-        boxes[first : first + _BLOCK] = _as_array([row.bbox for row in rows])
-        _extend(columns, "image_id", [row.image_id for row in rows])
-        _extend(columns, "category_id", [row.category_id for row in rows])
-        _extend(columns, "score", [row.score for row in rows])
-        for at, key in enumerate(keys):
-            columns[key] += map(attrgetter(f"key{at}"), rows)
+        # Reading the fields one by one takes three times as long.
+        for key, values in zip(columns, zip(*map(msgspec.structs.astuple, rows), strict=True), strict=True):
+            if key == "bbox":
+                boxes[first : first + _BLOCK] = _as_array(values)
+            else:
+                columns[key] = _extended(columns[key], values)
     return columns
 
 
-def _as_array(boxes: list[Bbox]) -> np.ndarray:
+def _as_array(boxes: tuple[Bbox, ...]) -> np.ndarray:
     """MessagePack gives each box 37 bytes: a tag, and four tagged doubles. This is twice as fast as `np.fromiter`."""
     packed = msgspec.msgpack.encode(boxes)
     return np.ndarray((len(boxes), 4), ">f8", packed, len(packed) - 37 * len(boxes) + 2, (37, 9))
 
 
-def _extend(columns: Columns, key: str, values: list[Any]) -> None:
-    if isinstance(columns[key], array):
-        with suppress(TypeError, OverflowError):
-            return columns[key].fromlist(values)
-        columns[key] = columns[key].tolist()
-    columns[key] += values
+def _extended(column: Any, values: tuple[Any, ...]) -> Any:
+    if isinstance(column, array):
+        with suppress(struct.error):
+            column.frombytes(struct.pack(f"{len(values)}{column.typecode}", *values))
+            return column
+        column = column.tolist()
+    column += values
+    return column

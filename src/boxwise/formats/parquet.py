@@ -53,7 +53,7 @@ class Part:
             offsets = offsets_of(np.array(lengths, np.int64))
             stop = int(offsets[-1]) if stop is None else stop
             groups = np.flatnonzero(np.minimum(offsets[1:], stop) > np.maximum(offsets[:-1], first)).tolist()
-            table = stored.read_row_groups(groups) if groups else stored.schema_arrow.empty_table()
+            table = stored.read_row_groups(groups)
         table = table.slice(first - offsets[groups[0]], stop - first) if groups else table
         table.validate(full=True)
         rows = pl.DataFrame(table)
