@@ -1,5 +1,8 @@
 import json
 import os
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 import pytest
@@ -70,3 +73,29 @@ def test_a_cluster_takes_parquet_only(workers, tmp_path):
     write_detections(made_up(5)[0], tmp_path / "found.csv")
     with pytest.raises(BoxwiseError, match="Parquet only"):
         stream.evaluate_file(tmp_path / "found.csv", tmp_path, scheduler=workers.scheduler_address)
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "geteuid") or os.geteuid() != 0, reason="only root can change a worker's user"
+)
+def test_a_worker_of_another_user_reads_through_a_link(source):
+    def become_nobody():
+        os.umask(0o077)
+        os.seteuid(65534)
+
+    truth = made_up(60)[1]
+    with TemporaryDirectory() as shared:
+        os.chmod(shared, 0o755)
+        (link := Path(shared, "link.parquet")).symlink_to(shutil.copy(source, shared))
+        here = stream.evaluate_file(link, truth)
+        with distributed.LocalCluster(n_workers=1, threads_per_worker=1, silence_logs=60, **ON_LOOPBACK) as started:
+            address = started.scheduler_address
+            # This loads all code while the worker can still read it.
+            stream.evaluate_file(link, truth, scheduler=address)
+            with distributed.Client(address, set_as_default=False) as client:
+                client.run(become_nobody)
+                assert stream.evaluate_file(link, truth, scheduler=address).ap == here.ap
+                link.chmod(0o600)
+                with pytest.raises(BoxwiseError, match=r"On the worker.*link.parquet"):
+                    stream.evaluate_file(link, truth, scheduler=address)
+                client.run(os.seteuid, 0)
