@@ -100,6 +100,12 @@ def test_apply_stops_at_another_detector_or_uses_nms_or_the_model(model, found, 
     assert model.apply(found, if_unlike="model").counts.shape == (120,)
 
 
+def test_the_tuned_nms_answers_in_the_labelled_classes_too():
+    model = boxwise.Layout().fit(FOUND, replace(TRUTH, classes=boxwise.Catalog(names=("a", "b", "c"))))
+    with pytest.warns(BoxwiseWarning, match="stands in"):
+        assert model.apply(OTHER, if_unlike="nms").classes.names == ("a", "b", "c")
+
+
 @pytest.mark.parametrize("most_rows", [0, 10**6])
 def test_the_command_does_the_same_streamed_or_not(saved, model, cli, tmp_path, monkeypatch, most_rows):
     monkeypatch.setattr(stream, "MOST_ROWS_READ_WHOLE", most_rows)

@@ -19,6 +19,7 @@ from boxwise._support.threads import image_spans, in_threads
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.arrays import Kept, as_array
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, ReadWith, Truth
+from boxwise.data.groups import Groups
 from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
@@ -28,16 +29,17 @@ from boxwise.layout.batch import Batch, one_image
 from boxwise.layout.calibration import LIKELY, Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.explanation import Account, Explanation, Outcome
-from boxwise.layout.fit_input import fit_input
+from boxwise.layout.fit_input import fit_input, refuse_too_little
 from boxwise.layout.links.explaining import explain_linked
-from boxwise.layout.links.fitting import link_classes, linking_in_words
+from boxwise.layout.links.fitting import Linked, link_classes, linking_in_words
 from boxwise.layout.links.stage import Links, LinksHeader
+from boxwise.layout.lookout import Lookout
 from boxwise.layout.operating import HeldOutCounts
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
 from boxwise.layout.stand_in import StandIn
 from boxwise.layout.summary import Summary, summarise, warn_of_lesser_input
-from boxwise.layout.unlike import IF_UNLIKE, Evidence, Watch, falls_back, no_known_class, refuse_call, warn_of_calls
+from boxwise.layout.unlike import IF_UNLIKE, Evidence, Watch, falls_back
 from boxwise.metrics.curves import OperatingPoint
 from boxwise.metrics.matching import match
 from boxwise.pairing.conventions import in_pixels
@@ -186,16 +188,11 @@ class LayoutModel(RemembersImages, ABC):
         grouped = find_groups(found, truth, groups, same_scenes)
         linked = link_classes(found, truth, grouped, self.seed, keep_other_classes)
         raw, (found, truth) = found, (found, truth) if linked is None else (linked.proposals, linked.truth)
-        _refuse_too_little(found, truth)
+        refuse_too_little(found, truth)
         catalog = Catalog(found.classes.ids, found.classes.names)
         rules = vars(self).get("rules", Rules())
         enforcer = Enforcer(rules, ClassMap(catalog))
-        if linked is None:
-            tuner = baseline = Tuner(found, truth, grouped, self.seed)
-            self.links, self.sources, self.squash = None, tuner.sources, tuner.squash
-        else:
-            tuner, baseline = linked.tuners(grouped, self.seed)
-            self.links, self.sources, self.squash = linked.links, linked.sources, linked.links.squash
+        tuner, baseline = self._tune(found, truth, grouped, linked)
         self.catalog, self.max_boxes = catalog, tuner.judge.limit
         self.keep_other_classes, self.read_with = bool(keep_other_classes), raw.read_with
         raw = self.sources.settled(raw)
@@ -210,6 +207,15 @@ class LayoutModel(RemembersImages, ABC):
             self.summary = replace(summary, linking=linking_in_words(self.links, found, truth))
         self._adopt(rules)
         return self
+
+    def _tune(self, found: Detections, truth: Truth, groups: Groups, linked: Linked | None) -> tuple[Tuner, Tuner]:
+        """Set how input is read. Return the tuner of what the model sees, and that of what NMS would see."""
+        if linked is not None:
+            self.links, self.sources, self.squash = linked.links, linked.sources, linked.links.squash
+            return linked.tuners(groups, self.seed)
+        tuner = Tuner(found, truth, groups, self.seed)
+        self.links, self.sources, self.squash = None, tuner.sources, tuner.squash
+        return tuner, tuner
 
     def _calibrate(self, held_out: Detections, truth: Truth) -> None:
         """Fit the map from gains to probabilities, and count the hits behind the operating points."""
@@ -241,9 +247,9 @@ class LayoutModel(RemembersImages, ABC):
         self._search_table = self.table.sheltering(self._enforcer.nested)
         self._score_range = () if self.squash.slope else (0.0, 1.0)
         self._detector_map = self.links.class_map if self.links else self._class_map
-        self._merges, self._class_count = bool(self.sources), len(self.detector_classes)
+        self._merges = bool(self.sources)
         self._any_score = self._for_own_classes(np.full(1, -np.inf, np.float32))
-        self._watch = self.watch()
+        self._lookout = Lookout(self._evidence, self.squash, self._detector_map)
         self._floors_by_goal: dict[tuple[str, bool], np.ndarray] = {}
 
     def operating_point(self, goal: str, of_class: ClassKey | None = None) -> OperatingPoint:
@@ -345,7 +351,7 @@ class LayoutModel(RemembersImages, ABC):
         else:
             batch, given = one_image(self._detector_map, self._score_range, boxes, scores, classes, size, features)
         if if_unlike != "model":
-            self._check_call(batch, given, if_unlike)
+            self._lookout.check_call(batch, given, if_unlike)
         if self.links is None:
             rows, boxes, scores = self._keep(batch, floors, limit)
             return Kept(boxes, scores, given.take(rows), rows)
@@ -358,23 +364,6 @@ class LayoutModel(RemembersImages, ABC):
         rows, boxes, scores = self._keep(proposals, floors, limit)
         return rows if origins is None else origins.take(rows), boxes, scores, proposals.labels.take(rows)
 
-    def _check_call(self, batch: Batch, classes: np.ndarray, if_unlike: str) -> None:
-        if if_unlike != "stop":
-            one_of("if_unlike", if_unlike, ("stop", "model"))
-        if not len(classes):
-            return
-        evidence, watch = self._evidence, self._watch
-        if cause := evidence.misreading(batch.boxes, batch.sizes.item(0)):
-            refuse_call(cause)
-        if batch.labels.item(0) >= self._class_count and batch.labels.min() >= self._class_count:
-            given = Catalog.of(classes)[0]
-            # One image may hold nothing but a class that was too rare to be fitted.
-            if evidence.all_classes_seen or (evidence.habits and len(given) > 2):
-                refuse_call(no_known_class(given, self.detector_classes))
-        watch.rest -= 1
-        if watch.rest < 0 and (causes := watch.see(*batch[:3])):
-            warn_of_calls(causes)
-
     def watch(self) -> Watch:
         """Return something that judges single images against the fitted ones."""
         return Watch(self._evidence, self.squash)
@@ -384,11 +373,7 @@ class LayoutModel(RemembersImages, ABC):
         if one_of("if_unlike", if_unlike, IF_UNLIKE) == "model":
             return None
         found = self.sources.settled(in_pixels(found))
-        causes = self._evidence.causes(found, self.squash)
-        if len(found) and self._detector_map.of_catalog(found.classes).min() >= self._class_count:
-            remedy = f"unless {setting('class_names')} or {setting('class_map')} matches them"
-            causes = [f"{no_known_class(found.classes, self.detector_classes)}, {remedy}"]
-        if falls_back(found.source, causes, if_unlike):
+        if falls_back(found.source, self._lookout.causes(found), if_unlike):
             return StandIn.of(self)
         warn_of_lesser_input(self.summary, found, probabilities=not self.squash.slope)
         return None
@@ -526,12 +511,3 @@ class LayoutModel(RemembersImages, ABC):
         model._restore(archive.header["settings"], archive)
         model._adopt(header.rules)
         return model
-
-
-def _refuse_too_little(found: Detections, truth: Truth) -> None:
-    objects = np.isin(truth.labels[~truth.ignored], found.labels).sum()
-    if not objects or len(truth.images) < 2:
-        raise BoxwiseError(
-            f"There is too little to learn from: {len(truth.images)} images, {len(found)} boxes in {found.source}, "
-            f"and {objects} objects of their classes in {truth.source}. Give more labelled images with detections."
-        )

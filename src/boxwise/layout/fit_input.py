@@ -35,6 +35,15 @@ def fit_input(found: Detections, truth: Truth, empty_images: str | None, seed: i
     return found, truth
 
 
+def refuse_too_little(found: Detections, truth: Truth) -> None:
+    objects = np.isin(truth.labels[~truth.ignored], found.labels).sum()
+    if not objects or len(truth.images) < 2:
+        raise BoxwiseError(
+            f"There is too little to learn from: {len(truth.images)} images, {len(found)} boxes in {found.source}, "
+            f"and {objects} objects of their classes in {truth.source}. Give more labelled images with detections."
+        )
+
+
 def labelled_positions(found: Detections | None, truth: Truth, empty_images: str | None) -> np.ndarray:
     """Return the paired images that count as labelled. Unless told, stop if those without objects seem not to be."""
     if empty_images is None:

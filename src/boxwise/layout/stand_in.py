@@ -14,7 +14,10 @@ from boxwise.ops.suppress import nms_images, one_iou
 
 @dataclass(frozen=True)
 class StandIn:
-    """Takes a model's options, and leaves scores as they are. `max_boxes` is the model's own limit."""
+    """Takes a model's options, and leaves scores as they are. `max_boxes` is the model's own limit.
+
+    With `links`, `apply` answers in the model's classes, by the best plain map.
+    """
 
     iou: float
     max_boxes: int
@@ -45,5 +48,6 @@ class StandIn:
         return rows if min_score is None else rows[scores[rows] >= min_score]
 
     def apply(self, found: Detections, **options: Any) -> Detections:
+        found = self.links.mapped(found) if self.links else found
         found = self.links.mapped(found) if self.links else found
         return found.take(self.rows(found.boxes, found.scores, found.labels, found.offsets, **options))

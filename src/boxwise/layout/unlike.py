@@ -1,7 +1,6 @@
 """Noticing input that is unlike what a model was fitted on, where the model would do worse than NMS."""
 
 from dataclasses import dataclass, field
-from typing import NoReturn
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash
 from boxwise.data.sources import sources_of
 from boxwise.layout.habits import Habits, habits_of
-from boxwise.pairing.names import some
 
 IF_UNLIKE = ("stop", "nms", "model")
 # Normalised boxes that are not clipped reach a little past 1.
@@ -112,35 +110,20 @@ def _by_source(found: Detections) -> dict[str, Detections]:
     return {"": found} if index is None else {name: found.take(index == at) for at, name in enumerate(names)}
 
 
-def no_known_class(given: Catalog, fitted: Catalog) -> str:
-    return f"its classes ({some(given.keys)}) are none of the model's ({some(fitted.keys)})"
-
-
 def falls_back(subject: str, causes: list[str], if_unlike: str) -> bool:
     """Act on what was noticed: stop, or say whether the tuned NMS is to stand in for the model."""
     if one_of("if_unlike", if_unlike, IF_UNLIKE) == "model" or not causes:
         return False
     if if_unlike == "stop":
         raise UnlikeInput(
-            f"{_mismatch(subject, causes)} Fit a model on such boxes, or give {setting('if_unlike', 'nms')} "
+            f"{mismatch(subject, causes)} Fit a model on such boxes, or give {setting('if_unlike', 'nms')} "
             f"for the tuned NMS, or {setting('if_unlike', 'model')} to use the model all the same."
         )
-    warn(f"{_mismatch(subject, causes)} The tuned NMS stands in for the model, and scores are the detector's own.")
+    warn(f"{mismatch(subject, causes)} The tuned NMS stands in for the model, and scores are the detector's own.")
     return True
 
 
-def refuse_call(cause: str) -> NoReturn:
-    raise UnlikeInput(
-        f"This input cannot be right: {cause}. Pass x1 y1 x2 y2 in pixels, and classes as in the fitted detections. "
-        f"If it is right, give {setting('if_unlike', 'model')}."
-    )
-
-
-def warn_of_calls(causes: list[str]) -> None:
-    warn(f"{_mismatch('that of many calls', causes)} The model may do worse than NMS: fit one on such boxes.")
-
-
-def _mismatch(subject: str, causes: list[str]) -> str:
+def mismatch(subject: str, causes: list[str]) -> str:
     return f"The model was fitted on other input than {subject}: {'; '.join(causes)}."
 
 
