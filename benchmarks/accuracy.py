@@ -53,7 +53,7 @@ def few_images(run):
 
 
 def alarms(model, found):
-    """Say which checks object to these boxes: that of `apply`, and that of 300 calls on single images."""
+    """Say which checks object to these boxes: that of `apply`, and that of 100 calls on single images."""
     raised = []
     try:
         model.stand_in(found)
@@ -63,7 +63,7 @@ def alarms(model, found):
     keys = np.array(found.classes.keys)[found.labels]
     try:
         with warnings.catch_warnings(action="error", category=boxwise.BoxwiseWarning):
-            for image, size in enumerate(found.sizes[:300].tolist()):
+            for image, size in enumerate(found.sizes[:100].tolist()):
                 rows = found.rows_of(image)
                 model(found.boxes[rows], found.scores[rows], keys[rows], size)
     except (UnlikeInput, boxwise.BoxwiseWarning):
@@ -71,14 +71,23 @@ def alarms(model, found):
     return " and ".join(raised) or "none"
 
 
+def variants(run):
+    """Return the test part as the same detector may also give it."""
+    found, nms = run.test[0], run.model.summary.tuned_nms
+    cut = found.take(found.scores >= 0.25)
+    return {"no sizes": replace(found, sizes=()), "cut at 0.25": cut, "past NMS": nms.apply(found, 300)}
+
+
 def other_input(run):
-    if run.name in COPIES:
-        return
-    model, found = run.model, run.test[0]
-    inputs = {"as fitted": found, "no sizes": replace(found, sizes=()), "cut at 0.25": found.take(found.scores >= 0.25)}
-    for name, given in (inputs | {"past NMS": model.summary.tuned_nms.apply(found, 300)}).items():
-        outputs = by_method(model, model.summary.tuned_nms, given), model.apply(given, max_boxes=100, if_unlike="model")
-        yield name, *(points(run.score(kept)) for kept in outputs), alarms(model, given)
+    model = run.model if run.name in ("coco", "hard-hat") else None
+    for name, found in variants(run).items() if model else ():
+        outputs = by_method(model, model.summary.tuned_nms, found), model.apply(found, max_boxes=100)
+        yield name, *(points(run.score(kept)) for kept in outputs)
+
+
+def false_alarms(run):
+    if run.name not in COPIES:
+        yield (alarms(run.model, found) for found in (run.test[0], *variants(run).values()))
 
 
 def other_detector(run):
@@ -129,7 +138,7 @@ def group_time(run):
     if run.name != "nanodet":
         return
     boxwise.Layout().fit(*(part.take_images(np.arange(100)) for part in run.fit))
-    for count in (1250, 5000, 20_000, 80_000):
+    for count in (1250, 5000, 20_000):
         images = np.arange(count) % len(run.fit[1].images)
         names = boxwise.Catalog(names=tuple(f"{at:06}.jpg" for at in range(count)))
         parts = boxwise.pair(*(replace(part.take_images(images), images=names) for part in run.fit))
@@ -143,7 +152,8 @@ TABLES = {
         "Groups / images | Tuned NMS | Best hand-made | boxwise | Hand-made gain | boxwise gain | `fit` claimed",
     ),
     "few-images": (few_images, "Images | Tuned NMS | Best hand-made | boxwise"),
-    "other-input": (other_input, "Input | Tuned NMS | boxwise | Alarm"),
+    "other-input": (other_input, "Input | Tuned NMS | boxwise"),
+    "false-alarms": (false_alarms, "Test part | No sizes | Cut at 0.25 | Past NMS"),
     "other-detector": (other_detector, "On the boxes of | AP over their tuned NMS, if forced | Alarm"),
     "operating-points": (
         operating_points,

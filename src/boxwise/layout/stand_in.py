@@ -49,5 +49,4 @@ class StandIn:
 
     def apply(self, found: Detections, **options: Any) -> Detections:
         found = self.links.mapped(found) if self.links else found
-        found = self.links.mapped(found) if self.links else found
         return found.take(self.rows(found.boxes, found.scores, found.labels, found.offsets, **options))
