@@ -63,7 +63,7 @@ def for_pets(name, usual_size=(128, 128)):
 def images():
     """Return sparse images, whole coordinates with tied scores, a crowd, an unknown size and class, and odd boxes."""
     model = pinned("learned")
-    sparse, (crowd,) = (list(feeds_of(made_up(*counts, seed=5)[0], model)) for counts in ((12, 3, 4), (1, 3, 150)))
+    sparse, (crowd,) = (list(feeds_of(made_up(*counts, seed=5)[0], model)) for counts in ((12, 3, 4), (1, 3, 250)))
     rounded = [feed | {"boxes": feed["boxes"].round(-1), "scores": feed["scores"].round(1)} for feed in sparse[:2]]
     unknown = sparse[2] | {"size": np.zeros(2, "f4"), "classes": sparse[2]["classes"] * 40 - 40}
     odd = sparse[3] | {"boxes": sparse[3]["boxes"].copy()}

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import tiny_onnx as tiny
-from exported import for_pets, in_onnxruntime
+from exported import for_pets, in_onnxruntime, with_links
 from tiny_onnx import NAMES, picture
 
 from boxwise import BoxwiseError, BoxwiseWarning
@@ -107,6 +107,14 @@ def test_classes_are_matched_by_name(tmp_path, photos):
     assert_detects_alike(photos, whole, detector, model)
     model.set_rules(at_most={"cat": 0}).export(whole, detector=detector, names=["eel", "cat", "dog"])
     assert not len(detect(whole, photos))
+
+
+@pytest.mark.parametrize("others", [False, True])
+def test_a_model_with_links_answers_in_its_own_classes(tmp_path, photos, others):
+    detector = tiny.export(tmp_path / "d.onnx", tiny.yolov8, names=["conger", "hound", "newt"])
+    model = with_links(for_pets("hand-made"), others)
+    model.export(tmp_path / "whole.onnx", detector=detector)
+    assert_detects_alike(photos, tmp_path / "whole.onnx", detector, model)
 
 
 def test_a_whole_graph_is_never_post_processed_again(tmp_path, photos, cli):

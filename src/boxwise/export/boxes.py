@@ -1,4 +1,4 @@
-"""One image's boxes in the graph, and the pairs among them that touch."""
+"""One image's boxes in the graph."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -83,21 +83,3 @@ def four_rows(table: Wire) -> Box:
 def at_least_one(wanted: Wire) -> Wire:
     """Return the true places of a vector, or just its first if there are none."""
     return np.flatnonzero(wanted | (positions(wanted) == wanted.argmax()))  # type: ignore[return-value]
-
-
-def upright(box: Box) -> Box:
-    """Return a box of negative size as one of zero size."""
-    return box[0], box[1], np.maximum(box[0], box[2]), np.maximum(box[1], box[3])
-
-
-def touching(own: BoxWires, others: BoxWires, *, same_class: bool) -> tuple[Wire, Wire]:
-    """Return the places of both boxes of each pair that touches. A box touches itself, so the lists are not empty.
-
-    Only this test of edges meets every pair. Formulas then run on the few that pass it.
-    """
-    a, b = [edge[:, None] for edge in upright(own.box)], upright(others.box)
-    meets = (a[0] <= b[2]) & (a[2] >= b[0]) & (a[1] <= b[3]) & (a[3] >= b[1])
-    if same_class:
-        meets &= own.labels[:, None] == others.labels
-    pairs = np.nonzero(meets)
-    return pairs[0], pairs[1]  # type: ignore[return-value]

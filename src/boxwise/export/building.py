@@ -52,6 +52,8 @@ def _hoist(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         for body in bodies(node):
             _hoist(body)
+            if node.op_type != "Loop":
+                continue
             varying, results, staying = {port.name for port in body.input}, {port.name for port in body.output}, []
             for inner in body.node:
                 used = {*inner.input, *(name for loop in bodies(inner) for x in nodes_in(loop) for name in x.input)}

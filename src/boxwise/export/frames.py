@@ -45,7 +45,7 @@ def inside_padding(pixels: Wire, padding: np.ndarray, tolerance: float) -> tuple
         # A line's means tell it from padding, in one pass over the input.
         strays = abs(pixels.sum(axis=across) / pixels.side(across) - padding[:, None])
         filled = (strays.max(axis=0) > tolerance).astype(FLOAT)
-        first, last = filled.argmax(), (filled * filled.side() + positions(filled)).argmax()
+        first, last = ((filled * filled.side() + way * positions(filled)).argmax() for way in (-1, 1))
         extent.append((last + 1 - first).astype(FLOAT))
         corner.append(first.astype(FLOAT))
     return (extent[0], extent[1]), (corner[0], corner[1])

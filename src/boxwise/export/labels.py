@@ -45,6 +45,6 @@ def ids_of(catalog: Catalog) -> np.ndarray:
     return np.array(range(len(catalog)) if catalog.ids is None else catalog.ids)
 
 
-def answered(boxes: BoxWires, catalog: Catalog) -> Wire:
-    """Return the catalog's id for each box whose label it has. The others keep theirs."""
-    return np.where(boxes.labels < len(catalog), look_up(ids_of(catalog), boxes.labels), boxes.classes)  # type: ignore[return-value]
+def answered(boxes: BoxWires, ids: np.ndarray) -> Wire:
+    """Return each box's id by its label. Boxes with a label past the end keep theirs."""
+    return np.where(boxes.labels < len(ids), look_up(ids, boxes.labels), boxes.classes)  # type: ignore[return-value]

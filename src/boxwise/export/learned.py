@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from boxwise._jit.values import WIDTH
-from boxwise.export.boxes import BoxWires, four_rows, touching
+from boxwise.export.boxes import BoxWires, four_rows
 from boxwise.export.keeping import Depth
-from boxwise.export.operators import look_up, spread, totals
+from boxwise.export.operators import best_first, changes_in, look_up, placed, run_starts, spread, totals
+from boxwise.export.pairs import touching
 from boxwise.export.search import greedy_search
 from boxwise.export.suppress import survives
 from boxwise.export.wires import FLOAT, INT, Wire, concatenate, rank_of, take
@@ -78,12 +79,16 @@ def _reducer(candidates: BoxWires, ranks: Wire, found: BoxWires) -> Callable[[Re
 
 
 def _standing(candidates: BoxWires) -> Standing:
-    own, places = candidates[:, None], candidates.places
-    kin = own.labels == candidates.labels
-    class_rank = (kin & (places[:, None] >= places)).sum(axis=1)
-    elsewhere = kin & (class_rank <= LOOKED_AT) & (intersection(own.box, candidates.box) <= 0.0)
-    best = (np.where(among, candidates.scores, 0.0).max(axis=1) for among in (kin, elsewhere, ~kin))
-    return Standing(class_rank, places + 1.0, *best)
+    labels, scores, by_class = candidates.labels, candidates.scores, best_first(candidates.labels)
+    starts = placed(run_starts(changes_in(labels[by_class])), by_class)
+    class_rank = placed(candidates.places, by_class) - starts + 1.0
+    # Past its class's end, a row holds a box of another class, or the class's last again.
+    first = candidates[by_class[np.minimum(starts + np.arange(LOOKED_AT)[:, None], candidates.count - 1)]]
+    apart = (first.labels == labels) & (intersection(candidates.box, first.box) <= 0.0)
+    leads = labels == labels[0]
+    other_best = np.where(leads, np.where(leads, 0.0, scores).max(), scores[0])
+    elsewhere = np.where(apart, first.scores, 0.0).max(axis=0)
+    return Standing(class_rank, candidates.places + 1.0, first.scores[0], elsewhere, other_best)
 
 
 def _inputs(network: Network, columns: Sequence[Any], count: Wire) -> Wire:

@@ -14,9 +14,13 @@ from boxwise.export.wires import FLOAT, INT, Wire, alike, node, take, var_of, ve
 RULED_OUT = -1e30
 
 
+def counting(stop: Wire) -> Wire:
+    return node(op.range, np.int64(0), stop, np.int64(1))
+
+
 def positions(of: Wire) -> Wire:
     """Return 0, 1, 2 … for the first axis."""
-    return node(op.range, np.int64(0), of.side(), np.int64(1))
+    return counting(of.side())
 
 
 def spread(x: Any, *sides: Any) -> Wire:
@@ -28,10 +32,16 @@ def sigmoid(x: Any) -> Any:
     return 1.0 / (1.0 + np.exp(np.minimum(-x, 80.0)))
 
 
-def best_first(scores: Wire, most: Any = None) -> Wire:
-    """Return the positions of the `most` highest scores, or of all; ties in order."""
+def highest(scores: Wire, most: Any = None) -> Wire:
+    """Return the positions of the `most` highest scores, or of all, best first. Ties come in any order."""
     count = scores.side() if most is None else np.minimum(scores.side(), most)
     return node(op.top_k, scores, vector([count]), axis=0)[1]
+
+
+def best_first(scores: Wire, most: Any = None) -> Wire:
+    """As `highest`, with ties in order. ONNX promises that of TopK itself, but OpenVINO does not keep to it."""
+    order = highest(scores, most)
+    return order[highest(-(changes_in(scores[order]).cumsum().astype(INT) * scores.side() + order))]
 
 
 def look_up(table: np.ndarray, labels: Wire) -> Wire:
@@ -50,20 +60,41 @@ def totals(values: Any, owners: Wire, count: Any, reduction: str = "add") -> Wir
 
 
 def numbered(keys: Wire) -> Wire:
-    """Number the distinct integers from 0."""
-    ordered, order = node(op.top_k, keys, vector([keys.side()]), axis=0)
-    changes = ordered != ordered[np.maximum(positions(keys) - 1, 0)]
-    return scattered(order, order, changes.cumsum().astype(INT))
+    """Number the distinct keys from 0."""
+    order = highest(keys)
+    return placed(changes_in(keys[order]).cumsum().astype(INT), order)
+
+
+def placed(values: Wire, order: Wire) -> Wire:
+    """Undo the sorting of whole numbers by `order`."""
+    return scattered(spread(0, order.side()), order, values)
 
 
 def first_alike(*columns: Wire) -> Wire:
     """Return, for each row, the first row that equals it in all the columns."""
-    order = positions(columns[0])
-    for column in columns:
-        order = order[best_first(column[order])]
-    before = order[np.maximum(positions(order) - 1, 0)]
-    starts = reduce(np.bitwise_or, (column[order] != column[before] for column in columns)) | (positions(order) == 0)
-    return scattered(order, order, order[np.flatnonzero(starts)][starts.cumsum().astype(INT) - 1])
+    count = columns[0].side()
+    kinds = reduce(lambda so_far, column: numbered(so_far * count + column), map(numbered, columns))
+    return count - totals(count - positions(kinds), kinds, count, "max")[kinds].astype(INT)
+
+
+def changes_in(keys: Wire) -> Wire:
+    """Say which items differ from the one before."""
+    return keys != keys[np.maximum(positions(keys) - 1, 0)]
+
+
+def run_starts(changes: Wire) -> Wire:
+    """Return, for each item, where its run starts."""
+    return np.flatnonzero(changes | (positions(changes) == 0))[changes.cumsum().astype(INT)]  # type: ignore[return-value]
+
+
+def either_of(
+    condition: Wire, then: Callable[[], Sequence[Wire]], otherwise: Callable[[], Sequence[Wire]]
+) -> list[Wire]:
+    """Work out just one of two results."""
+    results = op.if_(
+        condition.var, then_branch=lambda: list(map(var_of, then())), else_branch=lambda: list(map(var_of, otherwise()))
+    )
+    return list(map(Wire, results))
 
 
 def repeat(step: Callable[..., Sequence[Any]], state: Sequence[Any], most: Any, going: Any = True) -> list[Wire]:

@@ -74,4 +74,4 @@ def _labelled(found: BoxWires, model: LayoutModel) -> BoxWires:
     known = {key * len(tables) + at: label for at, table in enumerate(tables) for key, label in table.items()}
     found = replace(found, labels=labels_of(found.classes * len(tables) + found.sources, known, count))
     # No one source's ids would do for the answer.
-    return replace(found, classes=answered(found, model.detector_classes))
+    return replace(found, classes=answered(found, ids_of(model.detector_classes)))

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.export.boxes import BoxWires, touching
+from boxwise.export.boxes import BoxWires
 from boxwise.export.operators import look_up, repeat, spread, totals
+from boxwise.export.pairs import touching
 from boxwise.export.wires import FLOAT, Wire, take
 from boxwise.layout.relations import INSIDE_SHARE, OVERLAP_IOU
 from boxwise.layout.rules import Enforcer

@@ -1,13 +1,25 @@
 """The greedy search in the graph: what boxes would do to the others, as rows of a matrix, and a loop over those."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.export.boxes import BoxWires, touching
-from boxwise.export.operators import RULED_OUT, best_first, numbered, positions, repeat, scattered, sigmoid, spread
+from boxwise.export.boxes import BoxWires
+from boxwise.export.operators import (
+    RULED_OUT,
+    changes_in,
+    highest,
+    numbered,
+    positions,
+    repeat,
+    run_starts,
+    scattered,
+    sigmoid,
+    spread,
+)
+from boxwise.export.pairs import touching
 from boxwise.export.wires import FLOAT, INT, Wire, take
 from boxwise.layout import relations
 from boxwise.layout.relations import HALF, INSIDE_SHARE, OVERLAP_IOU, PAIR_TERMS, SHELTERS, PairTable, meet, place
@@ -16,6 +28,7 @@ from boxwise.ops.geometry import Box, iou
 
 # The boxes whose effects on all others are worked out together. It covers the search of most images at once.
 _BLOCK = 40
+_EVERY_BOX = 2**30
 
 
 class Effects(NamedTuple):
@@ -29,63 +42,76 @@ class Effects(NamedTuple):
 def greedy_search(boxes: BoxWires, gains: Wire, weights: Sequence[Wire], table: PairTable, search: Search) -> Wire:
     """Return each box's gain when it was chosen, or else when the search stopped.
 
-    `weights` has each box's own weight for each of the pair terms, if the search weighs those.
+    `weights` has each box's own weight for each of the pair terms, if the search weighs those. Throughout, `barred`
+    is 0 for a box that waits, and `RULED_OUT` for one that was chosen.
     """
-    reach = np.minimum(boxes.count, min(search.reach, 2**30))
 
-    def at_any_distance(_: Wire, gains: Wire, waiting: Wire) -> tuple[Wire, ...]:
+    def left(barred: Wire) -> Wire:
+        return np.minimum(boxes.count, min(search.reach, _EVERY_BOX)) - (barred < 0.0).sum().astype(INT)
+
+    def at_any_distance(_: Wire, gains: Wire, barred: Wire) -> tuple[Wire, ...]:
         """Choose for as long as the best box is among those that were the best at the start."""
-        block = best_first(_ranked(gains, waiting), _BLOCK)
+        # However many are tied, the block must hold the next one.
+        block = highest(scattered(gains + barred, (gains + barred).argmax()[None], np.float32([-RULED_OUT])), _BLOCK)
         effects = _effects(boxes, block[:, None], slice(None), weights, table, search)
         rows = scattered(spread(-1, boxes.count), block, positions(block))
-        gains, waiting = _choose(gains, waiting, effects, rows, reach - _taken(waiting), search)
-        return (_ranked(gains, waiting).max() > search.floor) & (_taken(waiting) < reach), gains, waiting
 
-    gains, waiting = repeat(at_any_distance, (gains, spread(1.0, boxes.count)), boxes.count)
-    if search.reach >= 2**30:
+        def act(best: Wire, gains: Wire, barred: Wire) -> Wire:
+            return gains + _effect(effects, rows[best], gains[best], search) * (barred == 0.0)
+
+        gains, barred = _choose(gains, barred, act, left(barred), search.floor, lambda best: rows[best] >= 0)
+        return ((gains + barred).max() > search.floor) & (left(barred) > 0), gains, barred
+
+    gains, barred = repeat(at_any_distance, (gains, spread(0.0, boxes.count)), boxes.count)
+    if search.reach >= _EVERY_BOX:
         return gains
-    actors, targets = touching(boxes, boxes, same_class=False)
-    overlap = iou(boxes[actors].box, boxes[targets].box) > 0.0
+    targets, effects = _on_overlapped(boxes, weights, table, search)
 
-    def matrix(values: Any) -> Any:
-        cells = scattered(spread(0.0, boxes.count * boxes.count), actors * boxes.count + targets, values * overlap)
-        return cells.reshape(boxes.count, -1)
+    def act(best: Wire, gains: Wire, barred: Wire) -> Wire:
+        effect = _effect(effects, best, gains[best], search) * (barred[targets[best]] == 0.0)
+        return scattered(gains, targets[best], effect, "add")
 
-    effects = Effects(
-        *(x if x is None else matrix(x) for x in _effects(boxes, actors, targets, weights, table, search))
-    )
-    return _choose(gains, waiting, effects, None, boxes.count, search)[0]
+    return _choose(gains, barred, act, boxes.count, search.floor)[0]
 
 
-def _ranked(gains: Wire, waiting: Wire) -> Wire:
-    return gains + (1.0 - waiting) * RULED_OUT
+def _choose(
+    gains: Wire, barred: Wire, act: Callable[..., Wire], most: Wire, floor: float, ready: Any = None
+) -> list[Wire]:
+    """Choose up to `most` boxes, while the best is above the floor and `ready`. `act` gives the gains after each."""
 
+    def next_up(gains: Wire, barred: Wire) -> tuple[Wire, ...]:
+        best = (gains + barred).argmax()
+        going = (gains + barred)[best] > floor
+        return going & ready(best) if ready else going, gains, barred, best
 
-def _taken(waiting: Wire) -> Wire:
-    return (1.0 - waiting).sum().astype(INT)
+    def step(_: Wire, gains: Wire, barred: Wire, best: Wire) -> tuple[Wire, ...]:
+        barred = scattered(barred, best[None], np.float32([RULED_OUT]))
+        return next_up(act(best, gains, barred), barred)
 
-
-def _choose(gains: Wire, waiting: Wire, effects: Effects, rows: Any, most: Wire, search: Search) -> list[Wire]:
-    """Choose up to `most` boxes. `rows` has each box's row in the effects, or −1; None stands for its own place."""
-
-    def next_up(gains: Wire, waiting: Wire) -> tuple[Wire, ...]:
-        ranked = _ranked(gains, waiting)
-        best = ranked.argmax()
-        going = ranked[best] > search.floor
-        return going if rows is None else going & (rows[best] >= 0), gains, waiting, best
-
-    def step(_: Wire, gains: Wire, waiting: Wire, best: Wire) -> tuple[Wire, ...]:
-        row, strength = best if rows is None else rows[best], sigmoid(gains[best]) if search.proportional else 1.0
-        effect = 0.0 if effects.shared is None else effects.shared[row] * strength
-        if effects.paired is not None:
-            effect += effects.paired[row] * np.where(strength >= WEAKEST_IN_TABLE, strength, 0.0)
-        if effects.sheltered is not None:
-            effect -= effects.sheltered[row] * np.minimum(effect, 0.0)
-        waiting = scattered(waiting, best[None], np.float32([0]))
-        return next_up(gains + effect * waiting, waiting)
-
-    going, *state = next_up(gains, waiting)
+    going, *state = next_up(gains, barred)
     return repeat(step, state, most, going)[:2]
+
+
+def _effect(effects: Effects, row: Wire, gain: Wire, search: Search) -> Any:
+    strength = sigmoid(gain) if search.proportional else 1.0
+    effect = 0.0 if effects.shared is None else effects.shared[row] * strength
+    if effects.paired is not None:
+        effect += effects.paired[row] * np.where(strength >= WEAKEST_IN_TABLE, strength, 0.0)
+    return effect if effects.sheltered is None else effect - effects.sheltered[row] * np.minimum(effect, 0.0)
+
+
+def _on_overlapped(boxes: BoxWires, weights: Sequence[Wire], table: PairTable, search: Search) -> tuple[Wire, Effects]:
+    """Return a row for each box of those that it overlaps, and of its effects on them. Short rows end in zeros."""
+    actors, targets = touching(boxes, boxes, same_class=False)
+    columns = positions(actors) - run_starts(changes_in(actors))
+    width, overlaps = columns.max() + 1, iou(boxes[actors].box, boxes[targets].box) > 0.0
+
+    def rows(values: Wire) -> Wire:
+        empty = spread(np.zeros((), values.dtype), boxes.count * width)
+        return scattered(empty, actors * width + columns, values).reshape(boxes.count, -1)
+
+    effects = _effects(boxes, actors, targets, weights, table, search)
+    return rows(targets), Effects(*(x if x is None else rows(x * overlaps) for x in effects))
 
 
 def _effects(

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import spox.opset.ai.onnx.v18 as op
 
-from boxwise.export.boxes import BoxWires, four_rows, touching, upright
+from boxwise.export.boxes import BoxWires, four_rows
 from boxwise.export.keeping import Depth
-from boxwise.export.operators import look_up, numbered, repeat, scattered, spread, totals
+from boxwise.export.operators import counting, look_up, numbered, repeat, scattered, spread, totals
+from boxwise.export.pairs import touching, upright
 from boxwise.export.wires import FLOAT, Wire, node
 from boxwise.ops.geometry import TINY, area, iou
 from boxwise.ops.suppress import decay
@@ -22,7 +23,7 @@ def survives(found: BoxWires, ious: np.ndarray, groups: Wire | None = None) -> W
     Each group has its own row of scores. Shifting the groups apart, the usual way, would round the coordinates.
     """
     groups, places = numbered(found.labels if groups is None else groups), found.places
-    member = groups == node(op.range, np.int64(0), groups.max() + 1, np.int64(1))[:, None]
+    member = groups == counting(groups.max() + 1)[:, None]
     boxes, kept = np.stack(upright(found.box), axis=1)[None], spread(0.0, found.count)
     # Ranks, for runtimes break ties between scores in different ways.
     merit = (found.count - places).astype(FLOAT)

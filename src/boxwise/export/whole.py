@@ -16,11 +16,12 @@ from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.onnx.session import MASK, SIZES
 from boxwise.adapters.onnx.whole import METADATA_KEY, OUTPUT, Usage
 from boxwise.adapters.raw import MAX_CROWD_BOXES
+from boxwise.export.boxes import BoxWires
 from boxwise.export.building import build, placeholder
 from boxwise.export.frames import FrameWires, Framing, inside_padding, units_of
 from boxwise.export.joining import INNER, joined, read_model
 from boxwise.export.keeping import Keeping
-from boxwise.export.labels import labels_by_id, labels_of
+from boxwise.export.labels import answered, labels_by_id, labels_of
 from boxwise.export.operators import positions, repeat, spread
 from boxwise.export.post import post_process
 from boxwise.export.raw import raw_boxes
@@ -98,15 +99,11 @@ class WholeBuilder:
 
     def _table(self, outputs: Any, pixels: Wire, size: Wire | None) -> Wire:
         """Return one image's rows: a box, a score, a class and any further columns, then zeros."""
-        model, layout, frame = self.chooser.model, self.detector.output_layout, self._frame(pixels, size)
+        layout, frame = self.detector.output_layout, self._frame(pixels, size)
         proposals: Any = layout.read(outputs)
         source = frame._replace(extent=(1.0, 1.0)) if layout.in_shares else frame
         found = raw_boxes(proposals, source)
-        found = replace(
-            found,
-            labels=labels_of(found.classes, labels_by_id(model, self.chooser._names), len(model.detector_classes)),
-        )
-        kept = post_process(model, found, spread(stack(frame.size), 2), self.keeping)
+        kept = self._chosen(found, spread(stack(frame.size), 2))
         units = units_of(self.detector)
         boxes = np.stack(kept.box if units == "image" else source.to_network(kept.box), axis=1)
         columns = [
@@ -119,6 +116,17 @@ class WholeBuilder:
         table = concatenate(columns, axis=1) * (kept.rows >= 0)[:, None]
         return concatenate([table, spread(0.0, self.keeping.limit, 6 + self.extra_columns)])[: self.keeping.limit]
 
+    def _chosen(self, found: BoxWires, size: Wire) -> BoxWires:
+        """Do what the chooser does: from the detector's ids to the model, and from that to the ids to report."""
+        model, renumbering, keys = self.chooser.model, self.chooser.renumbering, self.chooser._names
+        if renumbering is not None:
+            keys = renumbering.inputs if len(renumbering.inputs) else None
+        labels = labels_of(found.classes, labels_by_id(model, keys), len(model.detector_classes))
+        kept = post_process(model, replace(found, labels=labels), size, self.keeping)
+        if renumbering is None:
+            return kept
+        return replace(kept, classes=answered(kept, renumbering.outputs[: len(model.catalog)]))
+
     def _frame(self, pixels: Wire, size: Wire | None) -> FrameWires:
         preparation = self.detector.preparation
         extent, corner = (pixels.side(2).astype(FLOAT), pixels.side(1).astype(FLOAT)), (0.0, 0.0)
@@ -129,7 +137,7 @@ class WholeBuilder:
     def _metadata(self, batch: int | str) -> dict[str, str]:
         """Return the detector's entries, with those by which Ultralytics knows an export that has NMS inside."""
         detector, entries = self.detector, {entry.key: entry.value for entry in self.network.metadata_props}
-        names = detector.names or {key: f"class{key}" for key in range(len(detector.classes))}
+        names = self.chooser.names or detector.names or {key: f"class{key}" for key in range(len(detector.classes))}
         usage = Usage(detector.preparation, units_of(detector), names, detector.origin)
         if usage.units != "image":
             width, height = detector.input_size
