@@ -60,6 +60,15 @@ def test_the_gate_checks_against_tuned_nms_by_default(cli, files, tmp_path):
     assert cli("compare", *data, "--check").status == 2
 
 
+def test_compare_reads_the_boxes_as_the_fit_did(cli, files, tmp_path):
+    for name in ("fit", "test"):
+        found = boxwise.read_detections(files / f"{name}.parquet")
+        boxwise.write_detections(replace(found, boxes=found.boxes[:, [1, 0, 3, 2]]), tmp_path / f"{name}.csv")
+    cli("fit", tmp_path / "fit.csv", files / "fit.json", "--box-format", "yxyx", "-o", tmp_path / "model")
+    compared = cli("compare", tmp_path / "test.csv", files / "test.json", "--model", tmp_path / "model")
+    assert "is clearly better than tuned NMS" in compared.out
+
+
 def test_rules_given_to_fit_hold_in_apply(cli, files, tmp_path):
     rules = "--at-most", "class 0000=1", "--exclusive", "class 0001, class 0002", "--nested", "class 0000,class 0001"
     assert cli("fit", files / "fit.parquet", files / "fit.json", "-o", tmp_path / "model", *rules).status == 0

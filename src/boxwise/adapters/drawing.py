@@ -70,9 +70,18 @@ def draw(
     model = box_model(model)
     floor = shown_from(model, keeping)
     kept = model(boxes, scores, classes, pixels.shape[1::-1], **keeping | ({"min_score": floor} if floor else {}))
-    own = dict(zip(model.catalog.ids or range(len(model.classes)), map(str, model.classes), strict=True))
-    before = detector_panel(boxes, scores, named(given, known or own), model, detector_score)
-    return side_by_side(pixels, [before, model_panel(kept.boxes, kept.scores, named(kept.classes, own), floor)])
+    detected, own = (
+        dict(zip(each.ids or range(len(each)), map(str, each.keys), strict=True))
+        for each in (model.detector_classes, model.catalog)
+    )
+    before = detector_panel(boxes, scores, named(given, known or detected), model, detector_score)
+    return side_by_side(
+        pixels,
+        [
+            before,
+            model_panel(kept.boxes, kept.scores, named(kept.classes, own if model.catalog.names else known), floor),
+        ],
+    )
 
 
 def named(classes: np.ndarray, names: dict[int, str]) -> list[str]:

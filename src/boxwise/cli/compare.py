@@ -40,7 +40,8 @@ def command(
     if against:
         reference = str(against) + " (--against)" * (str(against) in layouts)
         layouts = {reference: load_layout(against)} | layouts
-    found, labelled = reading.pair(one_or_several(files, next(reversed(layouts.values()), None)), truth)
+    newest = next(reversed(layouts.values()), None)
+    found, labelled = reading.pair(one_or_several(files, newest), truth, newest)
     rows = compare(found, labelled, layouts, against=reference, groups=groups, same_scenes=same_scenes)
     if as_json:
         print(json.dumps([asdict(row) | {"clearly_worse": row.clearly_worse} for row in rows]))

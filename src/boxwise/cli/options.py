@@ -81,11 +81,12 @@ class Reading:
         options = self.keywords()
         return read_truth(path, **{name: options[name] for name in read_truth.__kwdefaults__ or ()})
 
-    def pair(self, detections: Any, truth: Path) -> tuple["Detections", "Truth"]:
-        """Read both, and bring them to the same images, classes and units."""
+    def pair(self, detections: Any, truth: Path, model: Any = None) -> tuple["Detections", "Truth"]:
+        """Read both, and bring them to the same images, classes and units. A model supplies what it remembers."""
         from boxwise.formats import read_pair
+        from boxwise.stream.as_fitted import as_fitted
 
-        return read_pair(detections, truth, **self.keywords(), linking=True)
+        return read_pair(detections, truth, **as_fitted(model, detections, self.keywords()), linking=True)
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:

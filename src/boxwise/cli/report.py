@@ -41,7 +41,7 @@ def command(
         reading = replace(reading, images=reading.images or (files[0] if not files[0].is_file() else None))
         found, labelled = None, reading.truth(truth)
     else:
-        found, labelled = reading.pair(detections, truth)
+        found, labelled = reading.pair(detections, truth, model)
     study = write_report(
         model, found, labelled, output, reading.images, split=reading.split, groups=groups, same_scenes=same_scenes
     )

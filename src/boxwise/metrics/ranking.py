@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -148,21 +149,9 @@ class Gain:
     high50: float
 
 
-def gain_interval(
-    ours: Ranking,
-    baseline: Ranking,
-    classes: Classes = None,
-    *,
-    groups: Groups | None = None,
-    draws: int = 200,
-    level: float = 0.95,
-    seed: int = 0,
-) -> Gain:
-    """Return how far `ours` beats `baseline` on the same images, with a paired bootstrap interval.
-
-    It resamples whole `groups`, or else single images.
-    """
-    return gain_intervals([ours], baseline, classes, groups=groups, draws=draws, level=level, seed=seed)[0]
+def gain_interval(ours: Ranking, baseline: Ranking, classes: Classes = None, **resampling: Any) -> Gain:
+    """Return how far `ours` beats `baseline` on the same images. The keywords are those of `gain_intervals`."""
+    return gain_intervals([ours], baseline, classes, **resampling)[0]
 
 
 def gain_intervals(
@@ -175,7 +164,7 @@ def gain_intervals(
     level: float = 0.95,
     seed: int = 0,
 ) -> list[Gain]:
-    """As `gain_interval`, for several rankings, which share the draws and the baseline's figures."""
+    """Return each ranking's gain, with a paired bootstrap interval that resamples whole `groups`, or else images."""
     units = Groups.singles(baseline.image_count) if groups is None else groups
 
     def gains(weights: np.ndarray | None) -> np.ndarray:
