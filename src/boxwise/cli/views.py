@@ -91,7 +91,7 @@ class DetectorRun:
 
         if not is_detector(path):
             return path
-        views = self.views | ({"views": "flip,larger,tiles"} if self.views["views"] == "auto" else {})
+        views: dict[str, Any] = self.views | ({"views": "flip,larger,tiles"} if self.views["views"] == "auto" else {})
         return detect(
             path,
             self.reading.images or self.truth,

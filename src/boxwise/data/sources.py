@@ -4,7 +4,7 @@ Both live in `Detections.extras`, under the names of a table's columns.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def sources_of(found: Detections) -> Sources:
     if not isinstance(column.dtype, pl.Enum) or column.has_nulls():
         text = column.cast(pl.String).fill_null("")
         column = text.cast(pl.Enum(text.unique().sort()))
-    return Sources(tuple(column.dtype.categories), column.to_physical().to_numpy().astype(np.int32))
+    return Sources(tuple(cast(pl.Enum, column.dtype).categories), column.to_physical().to_numpy().astype(np.int32))
 
 
 def differs_within_images(found: Detections, index: np.ndarray) -> bool:

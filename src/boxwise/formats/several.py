@@ -40,7 +40,7 @@ def pair_several(source: Any, read_pair: Callable[[Any], tuple[Detections, Truth
             raise
         raise BoxwiseError(f"{error} That applies to every source: to correct one, first convert it.") from error
     truth = max((truth for _, truth in pairs.values()), key=lambda truth: len(truth.images))
-    numbered = [np.take(each.classes.ids, each.labels) for _, each in pairs.values() if each.classes.names is None]
+    numbered = [np.array(each.classes.ids)[each.labels] for _, each in pairs.values() if each.classes.names is None]
     if any(not np.array_equal(ids, numbered[0]) for ids in numbered):
         raise BoxwiseError(
             f"The sources number their classes differently, and {truth.source} has no names to match them by. "

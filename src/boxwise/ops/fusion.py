@@ -53,7 +53,9 @@ def _weights_of(sources: np.ndarray, weights: Any, count: int) -> tuple[np.ndarr
     keys = sources.tolist()
     if weights is None:
         return np.ones(count, np.float32), [1.0] * len(set(keys))
-    known = weights if isinstance(weights, Mapping) else dict(enumerate(weights if np.ndim(weights) else [None]))
+    known: Mapping[Any, Any] = (
+        weights if isinstance(weights, Mapping) else dict(enumerate(weights if np.ndim(weights) else [None]))
+    )
     if not all(isinstance(weight, int | float | np.number) and 0 < weight < np.inf for weight in known.values()):
         raise BoxwiseError(f"The weights are {weights}. Give numbers above 0.")
     try:

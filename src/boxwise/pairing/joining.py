@@ -39,7 +39,9 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
     if not all(part.normalised for part in found):
         found = [in_pixels(replace(part, sizes=sizes[where])) for part, where in zip(found, places, strict=True)]
     classes, labels = _joined_classes([part.classes for part in found])
-    names, index, numberings = [], [], {}
+    names: list[str] = []
+    numberings: dict[str, dict[str, str]] = {}
+    index = []
     for name, part, where in zip(map(str, parts), found, labels, strict=True):
         own = sources_of(part)
         nested = own.index is not None and differs_within_images(part, own.index)

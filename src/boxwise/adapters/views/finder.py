@@ -28,7 +28,8 @@ class ViewFinder(BoxFinder):
         self.batch = 1 if "tiles" in views.names else finder.batch
 
     def run(self, images: Sequence[np.ndarray], size: Size | None = None) -> list[RawBoxes]:
-        finder, parts = self._finder, [[] for _ in images]  # type: ignore[var-annotated]
+        finder = self._finder
+        parts: list[list[RawBoxes]] = [[] for _ in images]
         looks = [
             (at, look)
             for at, image in enumerate(images)
@@ -46,7 +47,8 @@ class ViewFinder(BoxFinder):
 
 def _joined(parts: list[RawBoxes]) -> RawBoxes:
     columns = (name for name in RawBoxes._fields if name != "size")
-    return parts[0]._replace(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns})
+    joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
+    return parts[0]._replace(**joined)
 
 
 def views_for(model: Any, names: Any, tile_size: Size | int | None, overlap: float | None) -> Views:

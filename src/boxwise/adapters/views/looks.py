@@ -36,13 +36,13 @@ class Look(NamedTuple):
 
     def placed(self, raw: RawBoxes, size: Size) -> RawBoxes:
         """Return the boxes of `pixels` in the image of `size`, with their source and window."""
-        boxes = raw.boxes + np.float32(self.window[:2] * 2)
+        boxes = raw.boxes + np.array(self.window[:2] * 2, np.float32)
         if self.source == _FLIPPED:
             boxes[:, [0, 2]] = size[0] - boxes[:, [2, 0]]
         raw = raw._replace(boxes=boxes, size=size)
         if self.source == _LARGER and self.size is None:
             raw = raw.take(self._owns(boxes, size))
-        count, window = len(raw.scores), np.float32(self.window) if self.source == _TILE else EVERYWHERE
+        count, window = len(raw.scores), np.array(self.window if self.source == _TILE else EVERYWHERE, np.float32)
         return raw._replace(sources=np.full(count, self.source), windows=np.tile(window, (count, 1)))
 
     def _owns(self, boxes: np.ndarray, size: Size) -> np.ndarray:

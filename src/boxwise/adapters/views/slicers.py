@@ -102,7 +102,7 @@ class SupervisionSlicer(Slicer):
 
         bgr = np.ascontiguousarray(image[..., ::-1])
         whole, tiled = self._callback(bgr), self._slicer(bgr)
-        parts = [rows(whole, np.tile(EVERYWHERE, (len(whole), 1))) if len(whole) else []]
+        parts: list[Any] = [rows(whole, np.tile(EVERYWHERE, (len(whole), 1))) if len(whole) else []]
         if len(tiled):
             windows = np.round(tiled.data[_TILE_FIELD] + np.tile(tiled.xyxy[:, :2], 2))
             # An image that fits in one tile has been seen already.
