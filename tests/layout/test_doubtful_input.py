@@ -154,3 +154,8 @@ def test_a_keyword_of_the_wrong_type_is_named(model, options):
     for use in (lambda: model(*next(images(NEW)), **options), lambda: model.apply(NEW, **options)):
         with pytest.raises(BoxwiseError, match=f"{next(iter(options))}= is"):
             use()
+
+
+def test_boxes_that_clipping_inverted_are_no_misreading(model):
+    boxes = [[10, 6, 420, 320], [260, 394, 312, 333], [299, 394, 353, 333]]
+    assert 0 in model(boxes, [0.9, 0.1, 0.1], [0, 1, 2], (500, 333)).index

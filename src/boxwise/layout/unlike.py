@@ -95,14 +95,16 @@ class Evidence:
 
 @kernel
 def _inverted_and_largest(boxes: np.ndarray) -> tuple[float, float]:
-    """Return the share of inverted boxes and the largest coordinate, from about a hundred rows at most."""
-    inverted = count = 0
-    largest = np.float32(0)
-    for row in range(0, len(boxes), len(boxes) // 64 + 1):
+    """Return the share of inverted boxes and the largest coordinate, from 64 rows at most."""
+    rows, inverted = range(0, len(boxes), len(boxes) // 64 + 1), 0
+    width = height = np.float32(0)
+    for row in rows:
+        width, height = max(width, boxes[row, 2]), max(height, boxes[row, 3])
+    for row in rows:
+        # A box outside the image is inverted once its end is clipped to the border, and that is no misreading.
         right, bottom = boxes[row, 2], boxes[row, 3]
-        inverted += (0 < right < boxes[row, 0]) | (0 < bottom < boxes[row, 1])
-        largest, count = max(largest, max(right, bottom)), count + 1
-    return inverted / max(count, 1), largest
+        inverted += (0 < right < min(boxes[row, 0], width)) | (0 < bottom < min(boxes[row, 1], height))
+    return inverted / max(len(rows), 1), max(width, height)
 
 
 def _by_source(found: Detections) -> dict[str, Detections]:
