@@ -47,11 +47,12 @@ def test_ultralytics_shows_and_validates_the_labelled_classes(pictures, linked, 
     found = ultralytics.raw_boxes(yolo, "images/val")
     model, truth = linked(found, keep_other_classes=others)
     ultralytics.attach(ultralytics.attach(yolo, model), model)
+    copied = pickle.loads(pickle.dumps(yolo))
     (result,) = yolo("images/val/picture00.jpg", conf=0.001, max_det=5, verbose=False)
     names, boxes = best(model, found)
     assert [result.names[int(key)] for key in result.boxes.cls] == names
     np.testing.assert_allclose(result.boxes.xyxy, boxes, atol=0.05)
-    assert yolo.names == result.names == pickle.loads(pickle.dumps(yolo)).names
+    assert yolo.names == result.names == copied.names
     assert list(yolo.names.values()) == ["cat", "dog"] * others + list(LABELLED.names)
     assert ultralytics.raw_boxes(yolo, ["photo.jpg"]).classes.names == ("cat", "dog")
 

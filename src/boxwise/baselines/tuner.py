@@ -88,6 +88,9 @@ class Tuner:
     and only data with several sources has "fusion".
     """
 
+    # False where the scores are not a detector's own, but a regression's on the same few images.
+    scores_are_proven = True
+
     def __init__(
         self, found: Detections, truth: Truth, groups: Groups, seed: int = 0, sources: SourceMap | None = None
     ) -> None:

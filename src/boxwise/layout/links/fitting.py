@@ -27,7 +27,7 @@ from boxwise.pairing.names import positions_in, some
 _AP50_TO_SHARE = 0.1
 # A detector that knows a class ranks its boxes better than a regression does. So learned trust must raise the held-out
 # AP of NMS by a share that is more than noise, which falls with the root of the count of objects.
-_LEAST_SHARE_GAINED, _NOISE = 0.005, 0.5
+_LEAST_SHARE_GAINED, _NOISE = 0.002, 0.3
 # Below this AP the detector's scores mean nothing for the class, and would crowd out the other classes' boxes.
 _AP_OF_STRANGER = 0.03
 
@@ -58,6 +58,7 @@ class Linked:
     def tuners(self, groups: Groups, seed: int) -> tuple[Tuner, Tuner]:
         """Return the tuner of the proposals, and the baseline's."""
         own = self.tuner(self.proposals, groups, seed)
+        own.scores_are_proven = self.links.table.only_renames
         return own, own if self.mapped is self.proposals else self.tuner(self.mapped, groups, seed)
 
 
