@@ -1,31 +1,58 @@
 """How kernels are compiled: without the GIL, with NumPy's arithmetic, and cached on disk."""
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from llvmlite import binding as llvm
 from numba.core import compiler, event, types
-from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import CPUDispatcher, cpu_target
 
 from boxwise._jit.calls import Emit, teach
 from boxwise._jit.kernel_cache import KernelCache
+from boxwise._jit.libraries import KernelLibrary, StepLibrary
 from boxwise._support.progress import remark
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# These serve features of Numba that no kernel uses.
+_UNUSED_PASSES = {"WithLifting", "InlineInlinables", "InlineOverloads", "FindLiterallyCalls", "LiteralUnroll"}
+_UNUSED_PASSES |= {"LiteralPropagationSubPipelinePass", "NopythonRewrites", "RewriteDynamicRaises"}
+
+
+class _StepCompiler(compiler.Compiler):
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [each for each in pipeline.passes if each[0].__name__ not in _UNUSED_PASSES]
+        return [pipeline]
+
+
+class _KernelCompiler(_StepCompiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = KernelLibrary(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
 
 
 class _Kernel(CPUDispatcher):
     # What other kernels take it for.
     _numba_type_: Any = None
 
+    def compile(self, signature: Any) -> Any:
+        # The compiler makes millions of objects that live until it ends. Looking through them is wasted.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(signature)
+        finally:
+            if collecting:
+                gc.enable()
+
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. To other kernels it is a `step`."""
-    compiled = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True})
+    compiled = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True}, pipeline_class=_KernelCompiler)
     compiled._cache, compiled._numba_type_ = KernelCache(function), teach(function, partial(_compiled, function, {}))
     return cast(Function, compiled)
 
@@ -53,34 +80,14 @@ def _compiled(function: Callable[..., Any], options: dict[str, Any], *kinds: Any
     flags = cpu_target.options.parse_as_flags(compiler.Flags(), _OPTIONS | options)
     flags.no_compile = flags.no_cpython_wrapper = True
     contexts = cpu_target.typing_context, cpu_target.target_context
-    library = _StepLibrary(contexts[1].codegen(), function.__name__)
-    compiled = compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library)
+    library = StepLibrary(contexts[1].codegen(), function.__name__)
+    compiled = compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library, _StepCompiler)
 
     def call(context: Any, builder: Any, values: Any) -> Any:
         context.add_linking_libs([library])
         return context.call_internal(builder, compiled.fndesc, compiled.signature, values)
 
     return compiled.signature.return_type, call
-
-
-class _StepLibrary(JITCodeLibrary):
-    """A step's code, which its kernel optimises. Numba would do that, and make machine code, at each level of calls."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-        builder = self._codegen._pass_builder()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_refprune_pass()
-        passes.run(module, builder)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
 
 
 class _FirstCompilation(event.Listener):

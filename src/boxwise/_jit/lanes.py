@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import lower_builtin, type_callable
 
 from boxwise._jit.compiling import inlined
@@ -80,9 +80,19 @@ def bits(mask: Value) -> Value:
     return mask.then(ir.IRBuilder.zext, mask.builder.bitcast(mask.code, ir.IntType(WIDTH)), INT64)
 
 
-def if_any(mask: Value) -> Any:
-    """In a formula, `with if_any(mask):` skips its block when no lane is true."""
-    return mask.builder.if_then(mask.builder.icmp_unsigned("!=", bits(mask).code, INT64(0)))
+def any_lane(mask: Value) -> Value:
+    return mask.then(ir.IRBuilder.icmp_unsigned, "!=", bits(mask).code, INT64(0))
+
+
+def fold(count: Value, start: list[Value], update: Callable[[Value, list[Value]], list[Value]]) -> list[Value]:
+    """In a formula, loop `values = update(at, values)` for `at` from 0 to before `count`, and return the values."""
+    builder = count.builder
+    cells = [cgutils.alloca_once_value(builder, value.code) for value in start]
+    with cgutils.for_range(builder, count.code) as loop:
+        values = update(Value(builder, loop.index), [Value(builder, builder.load(cell)) for cell in cells])
+        for cell, value in zip(cells, values, strict=True):
+            builder.store(value.code, cell)
+    return [Value(builder, builder.load(cell)) for cell in cells]
 
 
 @formula

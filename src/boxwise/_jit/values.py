@@ -106,6 +106,19 @@ class Table:
         self._data.builder.store(self._data.cast(lanes, FLOATS), self.address(*place), align=4)
 
 
+class Integers:
+    """A contiguous int64 array in a formula."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, code: Any) -> None:
+        self._builder, self._data = builder, context.make_array(kind)(context, builder, code).data
+
+    def __getitem__(self, at: Value) -> Value:
+        return at.then(lambda builder: builder.load(builder.gep(self._data, [at.code]), typ=INT64))
+
+    def __setitem__(self, at: Value, value: Value) -> None:
+        self._builder.store(value.code, self._builder.gep(self._data, [at.code]))
+
+
 def _common_type(operands: Sequence[Any]) -> Any:
     kinds = {operand.code.type for operand in operands if isinstance(operand, Value)}
     if kinds <= {BIT, MASK, INT64} and any(isinstance(operand, float) for operand in operands):
@@ -183,7 +196,7 @@ def _unpacked(context: Any, builder: Any, kind: Any, code: Any) -> Any:
         items = [_unpacked(context, builder, item, builder.extract_value(code, at)) for at, item in enumerate(kind)]
         return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
     if isinstance(kind, types.Array):
-        return Table(context, builder, kind, code)
+        return (Integers if kind == types.int64[::1] else Table)(context, builder, kind, code)
     if isinstance(kind, types.Integer):
         code = context.cast(builder, code, kind, types.int64)
     return None if kind == types.none else Value(builder, code)

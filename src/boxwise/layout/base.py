@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import msgspec
 import numpy as np
@@ -45,22 +45,14 @@ from boxwise.metrics.matching import match
 from boxwise.pairing.conventions import in_pixels
 from boxwise.pairing.names import some
 
-_SET_BY_FIT = {
-    "catalog",
-    "summary",
-    "max_boxes",
-    "squash",
-    "rules",
-    "table",
-    "_class_map",
-    "_counts",
-    "_merges",
-    "_any_score",
-    "_detector_map",
-    "read_with",
-    "_evidence",
-    "_fitted",
-}
+
+class _SetByFit:
+    """Stands for an attribute until the model has its own. A `__getattr__` would slow every other attribute."""
+
+    def __get__(self, model: Any, kind: type) -> Any:
+        if model is None:
+            return self
+        raise BoxwiseError("The model is not fitted. Call fit first, or open a saved one with boxwise.load.")
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,8 @@ class LayoutModel(RemembersImages, ABC):
     kind: ClassVar[str]
     sources = SourceMap()
     links: Links | None = None
-    table: PairTable
+    catalog = summary = max_boxes = squash = rules = table = read_with = cast(Any, _SetByFit())
+    _class_map = _detector_map = _counts = _any_score = _evidence = _fitted = catalog
     pair_counts: np.ndarray
 
     def __init__(self, *, seed: int = 0) -> None:
@@ -130,11 +123,6 @@ class LayoutModel(RemembersImages, ABC):
     @abstractmethod
     def _restore(self, settings: dict[str, Any], archive: Archive) -> None:
         """Take back what `_weights` gave, checking all that kernels rely on."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _SET_BY_FIT:
-            raise BoxwiseError("The model is not fitted. Call fit first, or open a saved one with boxwise.load.")
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         if "summary" not in vars(self):

@@ -23,9 +23,9 @@ def last_at_most(ordered: np.ndarray, first: int, stop: int, key: int) -> int:
 
 
 @kernel
-def labels_of_ids(ids: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Look ids up in `known`, a row of sorted ids over a row of their labels. Also say if all were there."""
-    labels, all_known = np.empty(len(ids), np.int32), True
+def labels_of_ids(ids: np.ndarray, known: np.ndarray, labels: np.ndarray) -> bool:
+    """Fill `labels` from `known`, a row of sorted ids over a row of their labels. Say if all ids were there."""
+    all_known = True
     first, last = known[0, 0], np.uint64(known.shape[1] - 1)
     for at in range(len(ids)):
         # Ids mostly count up without gaps, which makes this first guess right.
@@ -34,7 +34,7 @@ def labels_of_ids(ids: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, bool]
             place = np.uint64(last_at_most(known[0], np.int64(0), known.shape[1], ids[at]))
             all_known &= known[0, place] == ids[at]
         labels[at] = known[1, place]
-    return labels, all_known
+    return all_known
 
 
 def _ids_of(catalog: Catalog) -> Sequence[int]:
@@ -67,8 +67,8 @@ class ClassMap:
         if kind == "f" and not np.all((np.abs(classes) < 2**53) & (classes == np.floor(classes))):
             raise BoxwiseError("A class is not a whole number. Check that scores and classes are not swapped.")
         if kind in "iubf":
-            labels, all_known = labels_of_ids(plain(classes, INT64), self.known_ids)
-            if all_known:
+            labels = np.empty(len(classes), np.int32)
+            if labels_of_ids(plain(classes, INT64), self.known_ids, labels):
                 return labels
         else:
             try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel, step
 from boxwise._jit.lanes import WIDTH, load, splat, sqrt, store, total, where
-from boxwise.layout.learned.network import Network, add_product, forward, in_blocks
+from boxwise.layout.learned.network import Network, add_product, add_transposed_product, forward, in_blocks
 
 _BATCH = 256
 _FEWEST_STEPS, _MOST_STEPS = 300, 6000
@@ -152,7 +152,7 @@ def _descend(parameters: tuple, samples: Samples, schedule: np.ndarray, logistic
                 )
             for at in range(0, units, WIDTH):
                 store(hidden_slopes, sample, at, 0.0)
-        add_product(second_gradient, hidden.T, outputs)
+        add_transposed_product(second_gradient, hidden, outputs)
         for term in range(terms):
             for unit in range(units):
                 # The last unit stays 1.

@@ -5,13 +5,15 @@ output weights is a plain linear model, which the other units correct. Each kind
 or one edge of a class) adds its own offsets to both layers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from boxwise._jit.compiling import inlined, step
-from boxwise._jit.lanes import WIDTH, load, multiply_add, store
+from boxwise._jit.lanes import WIDTH, fold, load, multiply_add, store
+from boxwise._jit.values import Number, Table, formula
 from boxwise._support.archive import Archive
 
 BLOCK = 2 * WIDTH
@@ -70,28 +72,31 @@ def in_blocks(terms: np.ndarray) -> np.ndarray:
     return np.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, -terms.shape[-1] % BLOCK)])
 
 
-@inlined
-def add_product(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
-    """Add `a @ b` to `out`, four rows by sixteen columns at a time. At these sizes BLAS costs more to call."""
-    for row in range(0, out.shape[0], 4):
-        for left in range(0, out.shape[1], BLOCK):
-            right = left + WIDTH
-            s0, s1 = load(out, row, left), load(out, row, right)
-            s2, s3 = load(out, row + 1, left), load(out, row + 1, right)
-            s4, s5 = load(out, row + 2, left), load(out, row + 2, right)
-            s6, s7 = load(out, row + 3, left), load(out, row + 3, right)
-            for inner in range(b.shape[0]):
-                # Unsigned indices spare the checks for negative ones.
-                k, first, second = np.uint64(inner), load(b, inner, left), load(b, inner, right)
-                a0, a1 = a[np.uint64(row), k], a[np.uint64(row + 1), k]
-                a2, a3 = a[np.uint64(row + 2), k], a[np.uint64(row + 3), k]
-                s0, s1 = multiply_add(a0, first, s0), multiply_add(a0, second, s1)
-                s2, s3 = multiply_add(a1, first, s2), multiply_add(a1, second, s3)
-                s4, s5 = multiply_add(a2, first, s4), multiply_add(a2, second, s5)
-                s6, s7 = multiply_add(a3, first, s6), multiply_add(a3, second, s7)
-            sums = s0, s1, s2, s3, s4, s5, s6, s7
-            for at in range(8):
-                store(out, row + at // 2, left + at % 2 * WIDTH, sums[at])
+def _adding_product(transposed: bool) -> Callable[..., None]:
+    @formula
+    def add_tile(out: Table, a: Table, b: Table, row: Number, left: Number, depth: Number) -> None:
+        def update(inner: Number, sums: list[Number]) -> list[Number]:
+            weights = [a.item(inner, row + down) if transposed else a.item(row + down, inner) for down in range(4)]
+            halves = [b[inner, left + across] for across in (0, WIDTH)]
+            return [
+                multiply_add(*factors, so_far) for factors, so_far in zip(product(weights, halves), sums, strict=True)
+            ]
+
+        places = [(row + down, left + across) for down in range(4) for across in (0, WIDTH)]
+        for place, result in zip(places, fold(depth, [out[place] for place in places], update), strict=True):
+            out[place] = result
+
+    @inlined
+    def add(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+        for row in range(0, out.shape[0], 4):
+            for left in range(0, out.shape[1], BLOCK):
+                add_tile(out, a, b, row, left, len(b))
+
+    return add
+
+
+# These add `a @ b` and `a.T @ b` to `out`, in tiles of 4 × 16. At these sizes BLAS costs more to call.
+add_product, add_transposed_product = _adding_product(False), _adding_product(True)
 
 
 @inlined
@@ -111,7 +116,7 @@ def forward(network: Network, inputs: np.ndarray, kinds: np.ndarray, hidden: np.
             store(hidden, sample, at, load(network.hidden_offsets, kind, at))
         for at in range(0, outputs.shape[1], WIDTH):
             store(outputs, sample, at, load(network.output_offsets, kind, at))
-    add_product(hidden, inputs.T, network.hidden_weights)
+    add_transposed_product(hidden, inputs, network.hidden_weights)
     for sample in range(len(hidden)):
         for at in range(0, hidden.shape[1], WIDTH):
             store(hidden, sample, at, max(load(hidden, sample, at), 0.0))

@@ -9,14 +9,8 @@ from boxwise._jit.compiling import inlined, kernel
 from boxwise._jit.lanes import WIDTH
 from boxwise._jit.parcels import Parcel, parcelled
 from boxwise.data.batch import Batch
-from boxwise.layout.learned.evidence import (
-    describe_edges,
-    move_and_describe,
-    origins_of,
-    reduce_neighbours,
-    reduce_views,
-    scene_of,
-)
+from boxwise.layout.learned.evidence import describe_edges, move_and_describe, scene_of
+from boxwise.layout.learned.neighbours import origins_of, reduce_neighbours, reduce_views
 from boxwise.layout.learned.prune import candidates_of, count_candidates, depth_for, room_for, turn_to_log_odds
 from boxwise.layout.learned.refine import edge_moves
 from boxwise.layout.learned.score import starting_state

@@ -102,8 +102,8 @@ class Subject:
 class Pair(Subject):
     """A candidate, and a box near it."""
 
-    def __init__(self, own: Item, other: Item) -> None:
-        self.own, self.other, self.iou = own, other, iou(own.box, other.box)
+    def __init__(self, own: Item, other: Item, known_iou: Number = None) -> None:
+        self.own, self.other, self.iou = own, other, iou(own.box, other.box) if known_iou is None else known_iou
         self.same_class, self.other_is_better = own.group == other.group, own.rank > other.rank
 
     @cached_property
