@@ -113,6 +113,12 @@ def tiles(method):
     return model, feeds
 
 
+def learned_merge():
+    model = boxwise.Layout().fit(*merged.tiles())
+    assert len(model.chosen.trust)
+    return model, list(feeds_of(merged.tiles(12, seed=1)[0], model))
+
+
 def by_method(*settings):
     return with_method(pinned("hand-made"), HandMade(*settings)), images()
 
@@ -131,6 +137,7 @@ CASES = {
     "Soft-NMS and voting": lambda: by_method("soft", 0.3, 0.7),
     "links": lambda: linked("hand-made", others=False),
     "links, and other classes": lambda: linked("learned", others=True),
+    "the learned merge": learned_merge,
     "fusion": lambda: ensemble(HandMade("nms", 0.6, fuse=0.5)),
     "sources with their own ids": lambda: ensemble(HandMade("soft", 0.5), renumbered=True),
     "seams": lambda: tiles(HandMade("nms", 0.5, 0.7, seam=0.01, tiles=0.5)),

@@ -20,6 +20,7 @@ class BoxWires:
         rows: where each box is in the graph's input.
         labels: positions in the model's catalog, or past its end.
         classes: the ids to answer with.
+        origin: the fields of `Origin`, in a learned model of several sources.
     """
 
     box: Box
@@ -29,6 +30,7 @@ class BoxWires:
     rows: Wire
     sources: Wire | None = None
     window: Box | None = None
+    origin: tuple[Wire, ...] | None = None
 
     @classmethod
     def of(cls, boxes: Any, scores: Any, classes: Any, sources: Any, windows: Any) -> Self:

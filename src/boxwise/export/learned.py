@@ -9,23 +9,27 @@ import numpy as np
 from boxwise._jit.values import WIDTH
 from boxwise.export.boxes import BoxWires, four_rows
 from boxwise.export.keeping import Depth
-from boxwise.export.operators import best_first, changes_in, look_up, placed, run_starts, spread, totals
+from boxwise.export.operators import best_first, changes_in, look_up, run_starts, spread, totals, unsorted
 from boxwise.export.pairs import touching
 from boxwise.export.search import greedy_search
 from boxwise.export.suppress import survives
+from boxwise.export.views import by_views
 from boxwise.export.wires import FLOAT, INT, Wire, concatenate, rank_of, take
 from boxwise.layout.calibration import WORTH_SEARCHING
-from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE, log_odds
+from boxwise.layout.learned.features import LOGIT_SCALE, log_odds
 from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.pipeline import SEARCH
 from boxwise.layout.learned.prune import FEWEST_CANDIDATES, room_for
-from boxwise.layout.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Reduction, Scene, Standing
+from boxwise.layout.learned.subjects import LOOKED_AT, Candidate, Item, Origin, Pair, Reduction, Scene, Standing
 from boxwise.layout.learned.weights import Weights
 from boxwise.ops.geometry import intersection
 
 
 def learned_gains(found: BoxWires, size: Wire, weights: Weights, max_boxes: int, depth: Depth) -> BoxWires:
     """Return the candidates and the tail, with gains for scores. `found` comes best first."""
+    declared, views = weights.declared, None
+    if len(weights.trust):
+        found, views = by_views(found, size, weights.trust)
     ranks = np.flatnonzero(survives(found, weights.prune_ious))
     kept = found[ranks]
     strong, sure = ((kept.scores >= floor).sum() for floor in (weights.tail[0], max(weights.tail[0], WORTH_SEARCHING)))
@@ -38,17 +42,17 @@ def learned_gains(found: BoxWires, size: Wire, weights: Weights, max_boxes: int,
     kinds, learned = np.maximum(kinds[:count], 0), (kinds >= 0)[:count].astype(FLOAT)
 
     scene = _scene(found, size, weights.prune_ious[-1])
-    it = Candidate(_item(candidates, ranks[:count]), scene, _reducer(candidates, ranks[:count], found))
-    it.moves = four_rows(learned * _moves(weights.refiner, ONE_SOURCE.describe_edges(it), kinds, candidates.count))
+    it = Candidate(_item(candidates, ranks[:count]), scene, _reducer(candidates, ranks[:count], found, views))
+    it.moves = four_rows(learned * _moves(weights, it, kinds, candidates.count))
     it.standing = _standing(candidates)
 
-    evidence = _inputs(weights.scorer, [it[feature] for feature in ONE_SOURCE.evidence.values()], candidates.count)
+    evidence = _inputs(weights.scorer, [it[feature] for feature in declared.evidence.values()], candidates.count)
     outputs = _outputs(weights.scorer, evidence, kinds).T * learned
-    local = sum(outputs[row] * it[term] for row, term in enumerate(LOCAL_TERMS.values()))
-    local = local + (1.0 - learned) * log_odds(it.score)
+    local = sum(outputs[row] * it[term] for row, term in enumerate(declared.local_terms.values()))
+    local = local + (1.0 - learned) * it[declared.local_terms["log-odds"]] / LOGIT_SCALE
 
     refined = replace(candidates, box=it.refined)
-    own_weights = [outputs[row] for row in range(len(LOCAL_TERMS), len(ONE_SOURCE.score_terms))]
+    own_weights = [outputs[row] for row in range(len(declared.local_terms), len(declared.score_terms))]
     return replace(refined, scores=greedy_search(refined, local, own_weights, weights.table, SEARCH)).joined(tail)
 
 
@@ -59,15 +63,17 @@ def _scene(found: BoxWires, size: Wire, nms_iou: float) -> Scene:
 
 
 def _item(boxes: BoxWires, ranks: Wire) -> Item:
-    return Item(boxes.box, boxes.scores, boxes.labels, ranks)
+    return Item(boxes.box, boxes.scores, boxes.labels, ranks, boxes.origin and Origin(*boxes.origin))
 
 
-def _reducer(candidates: BoxWires, ranks: Wire, found: BoxWires) -> Callable[[Reduction], Wire]:
+def _reducer(candidates: BoxWires, ranks: Wire, found: BoxWires, views: BoxWires | None) -> Callable[[Reduction], Wire]:
     def pairs_with(others: BoxWires, their_ranks: Wire, same_class: bool) -> tuple[Wire, Pair]:
         owners, places = touching(candidates, others, same_class=same_class)
         return owners, Pair(_item(candidates[owners], ranks[owners]), _item(others[places], their_ranks[places]))
 
     among = {"raw boxes": pairs_with(found, found.places, True), "candidates": pairs_with(candidates, ranks, False)}
+    if views is not None:
+        among["views"] = pairs_with(views, views.places, False)
 
     def reduced(reduction: Reduction) -> Wire:
         owners, pair = among[reduction.over.among]
@@ -80,8 +86,8 @@ def _reducer(candidates: BoxWires, ranks: Wire, found: BoxWires) -> Callable[[Re
 
 def _standing(candidates: BoxWires) -> Standing:
     labels, scores, by_class = candidates.labels, candidates.scores, best_first(candidates.labels)
-    starts = placed(run_starts(changes_in(labels[by_class])), by_class)
-    class_rank = placed(candidates.places, by_class) - starts + 1.0
+    starts = unsorted(run_starts(changes_in(labels[by_class])), by_class)
+    class_rank = unsorted(candidates.places, by_class) - starts + 1.0
     # Past its class's end, a row holds a box of another class, or the class's last again.
     first = candidates[by_class[np.minimum(starts + np.arange(LOOKED_AT)[:, None], candidates.count - 1)]]
     apart = (first.labels == labels) & (intersection(candidates.box, first.box) <= 0.0)
@@ -102,8 +108,12 @@ def _outputs(network: Network, inputs: Wire, kinds: Wire) -> Wire:
     return hidden @ network.output_weights + take(network.output_offsets, kinds)
 
 
-def _moves(refiner: Network, edges: list[list[Any]], kinds: Wire, count: Wire) -> Wire:
+def _moves(weights: Weights, it: Candidate, kinds: Wire, count: Wire) -> Wire:
     """Return a row for each edge. The terms that the refiner mixes are its first inputs."""
+    refiner, edges = weights.refiner, weights.declared.describe_edges(it)
     inputs = _inputs(refiner, [value for feature in zip(*edges, strict=True) for value in feature], count)
-    mix, terms = _outputs(refiner, inputs, (kinds * 4 + np.arange(4)[:, None]).ravel()), len(ONE_SOURCE.edge_terms)
+    mix, terms = (
+        _outputs(refiner, inputs, (kinds * 4 + np.arange(4)[:, None]).ravel()),
+        len(weights.declared.edge_terms),
+    )
     return (mix[:, :terms] * inputs[:, :terms]).sum(axis=1).reshape(4, -1)

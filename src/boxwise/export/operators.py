@@ -62,10 +62,10 @@ def totals(values: Any, owners: Wire, count: Any, reduction: str = "add") -> Wir
 def numbered(keys: Wire) -> Wire:
     """Number the distinct keys from 0."""
     order = highest(keys)
-    return placed(changes_in(keys[order]).cumsum().astype(INT), order)
+    return unsorted(changes_in(keys[order]).cumsum().astype(INT), order)
 
 
-def placed(values: Wire, order: Wire) -> Wire:
+def unsorted(values: Wire, order: Wire) -> Wire:
     """Undo the sorting of whole numbers by `order`."""
     return scattered(spread(0, order.side()), order, values)
 

@@ -37,7 +37,11 @@ def post_process(model: LayoutModel, found: BoxWires, size: Wire, keeping: Keepi
     found, ranker = replace(found, scores=squash(found.scores)).sorted(), model._ranker
     if isinstance(ranker, HandMadeRanker):
         return finished(hand_made_gains(found, size, ranker, depth), model, keeping)
-    return finished(learned_gains(found, size, ranker.weights, model.max_boxes, depth), model, keeping)
+    return finished(
+        learned_gains(found, size, model.chosen._replace(table=model._search_table), model.max_boxes, depth),
+        model,
+        keeping,
+    )
 
 
 def post_processor(model: LayoutModel, keeping: Keeping) -> onnx.ModelProto:
