@@ -61,7 +61,7 @@ def test_every_view_puts_its_boxes_in_the_image_s_pixels(tmp_path, shape):
     detector = Detector(export(tmp_path / "d.onnx", only_when_red, shape, names=NAMES), size=64)
     boxes = (200, 40, 260, 90), (20, 170, 70, 230)
     images = [np.asarray(picture(SIZE, box)) for box in boxes]
-    found = ViewFinder(detector, Views.of("flip,larger,tiles", 160)).run(images)
+    found = ViewFinder(detector, Views.of("flip,larger,tiles", 160), at_once=2).run(images)
     for raw, box in zip(found, boxes, strict=True):
         near = np.abs(raw.boxes - box).max(axis=1) <= 5
         assert set(raw.sources[near]) == {"whole", "flipped", "larger", "tile"}

@@ -26,7 +26,7 @@ from boxwise.layout.classes import ClassMap
 Images = AnyPath | Sequence[AnyPath]
 
 # An image to a core beats all cores on one image, but each image in flight holds the network's activations.
-_MOST_IMAGES_AT_ONCE = 8
+MOST_IMAGES_AT_ONCE = 8
 # Decoding takes about ten bytes a pixel.
 _MOST_PIXELS_AT_ONCE = 100_000_000
 
@@ -51,7 +51,7 @@ def collect(
 ) -> Detections:
     """Run a detector on each image, as upright RGB, and pass its boxes through a model if there is one."""
     catalog, paths = image_files(images, split)
-    turn = Semaphore(images_at_once(paths))
+    turn = Semaphore(at_once := images_at_once(paths))
 
     def run(first: int) -> list[RawBoxes]:
         with turn:
@@ -64,15 +64,15 @@ def collect(
 
     with progress("Detecting", len(paths)) as advance:
         firsts = range(0, len(paths), finder.batch)
-        parts = in_threads(run, firsts) if finder.runs_side_by_side else map(run, firsts)
+        parts = in_threads(run, firsts) if finder.runs_side_by_side and at_once > 1 else map(run, firsts)
         results = [result for part in parts for result in part]
     classes = finder.classes if choose is None else choose.classes
     return replace(collected(results, catalog, classes, "the detector's boxes"), origin=finder.origin)
 
 
 def images_at_once(paths: Sequence[Path]) -> int:
-    largest = image_sizes(paths[:: -(-len(paths) // _MOST_IMAGES_AT_ONCE)]).prod(axis=1).max()
-    return min(thread_count(), len(paths), _MOST_IMAGES_AT_ONCE, max(int(_MOST_PIXELS_AT_ONCE // largest), 1))
+    largest = image_sizes(paths[:: -(-len(paths) // MOST_IMAGES_AT_ONCE)]).prod(axis=1).max()
+    return min(thread_count(), len(paths), MOST_IMAGES_AT_ONCE, max(int(_MOST_PIXELS_AT_ONCE // largest), 1))
 
 
 def collected(found: Sequence[RawBoxes], images: Catalog, classes: Catalog, source: str) -> Detections:

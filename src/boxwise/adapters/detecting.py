@@ -16,7 +16,7 @@ from boxwise._support.spelling import setting
 from boxwise._support.threads import thread_count
 from boxwise.adapters.choosing import Chooser, box_model
 from boxwise.adapters.classes import ClassNames
-from boxwise.adapters.collecting import Images, collect, image_files, images_at_once
+from boxwise.adapters.collecting import MOST_IMAGES_AT_ONCE, Images, collect, image_files, images_at_once
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.onnx.scaling import settle_scaling
@@ -78,13 +78,16 @@ def detect(
         )
     model = None if model is None else box_model(model)
     looks, paths = views_for(model, views, tile_size, overlap), image_files(images, split)[1]
+    at_once = images_at_once(paths)
+    # Where images go one by one, their tiles take the cores.
+    tiles_at_once = min(thread_count(), MOST_IMAGES_AT_ONCE) if at_once == 1 and "tiles" in looks.names else 1
     # ONNX Runtime counts the calling thread as one of its own.
-    threads = thread_count() - images_at_once(paths) + 1
+    threads = thread_count() - max(at_once, tiles_at_once) + 1
     like = getattr(model, "origin", None)
     finder = open_detector(detector, names=names, size=size, layout=layout, pixels=pixels, threads=threads, like=like)
     if model is None:
         check_pixels(finder, paths, labels or images, split)
-    finder = with_views(finder, looks, model)
+    finder = with_views(finder, looks, model, tiles_at_once)
     run = partial(collect, finder, images, split, pictures=drawn)
     found = _chosen(run, finder, model, if_unlike, keeping) if model else run()
     if drawn:

@@ -97,9 +97,8 @@ class HandMade:
                 heard = np.diff(np.searchsorted(np.flatnonzero(factors), batch.offsets - start)) > 0
                 factors[np.repeat(~heard, np.diff(batch.offsets))] = 1
         if batch.windows is not None and min(self.seam, self.tiles) < 1:
-            flags = np.arange(2 * ON_TILE)
-            by_flags = self.seam_factor(flags & CUT > 0, flags & ON_TILE > 0).astype(np.float32)
-            factors *= by_flags[seam_bits(batch.boxes, batch.windows, batch.offsets, batch.sizes)[start:stop]]
+            flags = seam_bits(batch.boxes, batch.windows, batch.offsets, batch.sizes)[start:stop]
+            factors *= self.seam_factor(flags & CUT, flags & ON_TILE).astype(np.float32)
         rows = np.flatnonzero(factors)
         taken = batch._replace(windows=None).take(start + rows)
         return start + rows, taken._replace(scores=taken.scores * factors[rows])

@@ -2,26 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
+from threading import Semaphore
 from typing import Any
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
+from boxwise._support.threads import in_threads
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.raw import RawBoxes, Size, size_of
-from boxwise.adapters.views.looks import looks_at
+from boxwise.adapters.views.looks import Look, looks_at
 from boxwise.data.source_map import SourceMap
 from boxwise.data.views import Views
 
 
 class ViewFinder(BoxFinder):
-    """Gives each image's raw boxes view by view, with sources and windows. Only a batch of views is held at a time."""
+    """Gives each image's raw boxes view by view, with sources and windows. It holds `at_once` batches of views."""
 
     resizable = False
 
-    def __init__(self, finder: BoxFinder, views: Views) -> None:
+    def __init__(self, finder: BoxFinder, views: Views, at_once: int = 1) -> None:
         self._finder, self.views = finder, views
+        self._at_once = at_once if finder.runs_side_by_side else 1
         self.names, self.classes, self.input_size = finder.names, finder.classes, finder.input_size
         self.origin, self.runs_side_by_side = replace(finder.origin, views=views), finder.runs_side_by_side
         # The tiles of one image fill a batch, and such images may be huge.
@@ -35,13 +39,20 @@ class ViewFinder(BoxFinder):
             for at, image in enumerate(images)
             for look in looks_at(size_of(image), self.views, finder.input_size, finder.resizable)
         ]
+        batches, turn = [], Semaphore(self._at_once)
         for input_size in dict.fromkeys(look.size for _, look in looks):
             alike = [(at, look) for at, look in looks if look.size == input_size]
-            for first in range(0, len(alike), finder.batch):
-                batch = alike[first : first + finder.batch]
-                found = finder.run([np.ascontiguousarray(look.pixels(images[at])) for at, look in batch], input_size)
-                for (at, look), raw in zip(batch, found, strict=True):
-                    parts[at].append(look.placed(raw, size_of(images[at])))
+            batches += [alike[first : first + finder.batch] for first in range(0, len(alike), finder.batch)]
+
+        def run(batch: list[tuple[int, Look]]) -> list[RawBoxes]:
+            with turn:
+                return finder.run(
+                    [np.ascontiguousarray(look.pixels(images[at])) for at, look in batch], batch[0][1].size
+                )
+
+        found = in_threads(run, batches) if self._at_once > 1 else map(run, batches)
+        for (at, look), raw in zip(chain(*batches), chain(*found), strict=True):
+            parts[at].append(look.placed(raw, size_of(images[at])))
         return list(map(_joined, parts))
 
 
@@ -73,5 +84,5 @@ def views_for(model: Any, names: Any, tile_size: Size | int | None, overlap: flo
     return views
 
 
-def with_views(finder: BoxFinder, views: Views, model: Any) -> BoxFinder:
-    return ViewFinder(finder, views) if views.names or getattr(model, "sources", None) else finder
+def with_views(finder: BoxFinder, views: Views, model: Any, at_once: int = 1) -> BoxFinder:
+    return ViewFinder(finder, views, at_once) if views.names or getattr(model, "sources", None) else finder

@@ -45,7 +45,7 @@ class HandMadeRanker:
 
     def gains(self, batch: Batch, limit: int) -> Gains:
         rows, boxes, scores = self.method.run(batch, limit)
-        if self.method != self.nms:
+        if self.method != self.nms and not self._tuned_on(batch.labels[batch.offsets[0] : batch.offsets[-1]]).all():
             plain = self.nms.run(batch, limit)
             used = np.concatenate([self._tuned_on(batch.labels[rows]), ~self._tuned_on(batch.labels[plain[0]])])
             joined = [np.concatenate(pair)[used] for pair in zip((rows, boxes, scores), plain, strict=True)]
