@@ -1,6 +1,7 @@
 import csv
 import inspect
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -198,13 +199,13 @@ def test_open_images_is_converted_as_truth(case, tmp_path):
     assert not written.ignored.any()
 
 
-def test_sources_windows_and_groups_stay_extras():
-    extras = {"source": ["tile"], "video": ["v"], "scene": [4]} | {
-        f"window_{side}": [500] for side in list(ONE_BOX)[1:]
-    }
+def test_sources_windows_and_groups_stay_extras_even_where_they_equal_the_box():
+    window = {f"window_{side}": ONE_BOX[side] for side in ("x1", "y1", "x2", "y2")}
+    extras = {"source": ["tile"], "video": ["v"], "day": [2]} | window
     found = read_detections(pl.DataFrame(extras | ONE_BOX | {"score": [0.5]}))
     assert (found.boxes.tolist(), len(found.classes)) == ([[1, 2, 30, 40]], 1)
-    assert to_frame(found).select(list(extras)).to_dict(as_series=False) == extras
+    moved = replace(found, boxes=found.boxes + 5)
+    assert to_frame(moved).select(list(extras)).to_dict(as_series=False) == extras
 
 
 def test_a_likely_class_column_under_another_name_is_pointed_out(table):

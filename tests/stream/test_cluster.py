@@ -75,9 +75,7 @@ def test_a_cluster_takes_parquet_only(workers, tmp_path):
         stream.evaluate_file(tmp_path / "found.csv", tmp_path, scheduler=workers.scheduler_address)
 
 
-@pytest.mark.skipif(
-    not hasattr(os, "geteuid") or os.geteuid() != 0, reason="only root can change a worker's user"
-)
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid() != 0, reason="only root can change a worker's user")
 def test_a_worker_of_another_user_reads_through_a_link(source):
     def become_nobody():
         os.umask(0o077)

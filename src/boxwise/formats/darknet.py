@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.json_files import decode
 from boxwise.formats.reading import Hints, utf8_bytes
@@ -34,14 +35,17 @@ class Shot(msgspec.Struct, gc=False):
 
 def read(path: Path, hints: Hints) -> BoxSet:
     shots = decode(utf8_bytes(path), list[Shot], path, *_EXPECTED)
-    shapes, ids = Shapes(str(path)), {}
+    shapes, names = Shapes(str(path)), dict[int, str]()
     for shot in shots:
         image = shapes.add_image(shot.filename or str(shot.frame_id), 0, 0)
         for found in shot.objects:
             x, y, width, height = msgspec.structs.astuple(found.relative_coordinates)
             corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
             shapes.add(image, found.name, corners, score=found.confidence)
-            ids[found.name.strip()] = found.class_id
-    classes = Catalog(tuple(sorted(ids.values())), tuple(sorted(ids, key=ids.__getitem__)), counted_from=0)
+            if (name := names.setdefault(found.class_id, found.name.strip())) != found.name.strip():
+                raise BoxwiseError(f"{path} calls class {found.class_id} both {name} and {found.name}. Correct one.")
+    classes = Catalog(tuple(sorted(names)), tuple(names[key] for key in sorted(names)), counted_from=0)
     # Scores are not optional here, so these cannot pass for truth.
-    return shapes.boxes(Hints(scored=True), classes if len(set(ids.values())) == len(ids) else None, normalised=True)
+    return shapes.boxes(
+        Hints(scored=True), classes if len(set(names.values())) == len(names) else None, normalised=True
+    )

@@ -10,17 +10,19 @@ import numpy as np
 from boxwise.data.detections import BoxSet
 from boxwise.pairing.conventions import LARGEST_SHARE
 
+# What may stand before the x or y of a box's measure, as the "da" of "day" may not.
+_BEFORE = "(^|[^a-z]|(^|_)c|mid|min|max|cent(er|re)|box|bb)"
 # Each measure of a box: what its column is called, and how it follows from x1, y1, x2 and y2.
 _MEASURES: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
     "area": ("area|size|pixels", lambda x1, y1, x2, y2: (x2 - x1) * (y2 - y1)),
     "width": ("w$|width", lambda x1, y1, x2, y2: x2 - x1),
     "height": ("h$|height", lambda x1, y1, x2, y2: y2 - y1),
-    "left": ("x|left", lambda x1, y1, x2, y2: x1),
-    "top": ("y|top", lambda x1, y1, x2, y2: y1),
-    "right": ("x|right", lambda x1, y1, x2, y2: x2),
-    "bottom": ("y|bottom", lambda x1, y1, x2, y2: y2),
-    "centre x": ("x", lambda x1, y1, x2, y2: (x1 + x2) / 2),
-    "centre y": ("y", lambda x1, y1, x2, y2: (y1 + y2) / 2),
+    "left": (f"{_BEFORE}x|left", lambda x1, y1, x2, y2: x1),
+    "top": (f"{_BEFORE}y|top", lambda x1, y1, x2, y2: y1),
+    "right": (f"{_BEFORE}x|right", lambda x1, y1, x2, y2: x2),
+    "bottom": (f"{_BEFORE}y|bottom", lambda x1, y1, x2, y2: y2),
+    "centre x": (f"{_BEFORE}x", lambda x1, y1, x2, y2: (x1 + x2) / 2),
+    "centre y": (f"{_BEFORE}y", lambda x1, y1, x2, y2: (y1 + y2) / 2),
     "wideness": ("aspect|ratio", lambda x1, y1, x2, y2: (x2 - x1) / np.maximum(y2 - y1, 1e-9)),
     "tallness": ("aspect|ratio", lambda x1, y1, x2, y2: (y2 - y1) / np.maximum(x2 - x1, 1e-9)),
 }
@@ -42,7 +44,8 @@ class Derived:
 
 def as_derived(name: str, values: np.ndarray, corners: np.ndarray) -> Derived | None:
     """Recognise a numeric column whose name and values are those of a measure of the box."""
-    if not len(values):
+    # A tile's window is not the box, even where the box fills it.
+    if not len(values) or name.lower().startswith("window"):
         return None
     for measure, (pattern, compute) in _MEASURES.items():
         if re.search(pattern, name.lower()):

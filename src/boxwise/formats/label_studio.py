@@ -129,13 +129,15 @@ def _add_task(shapes: Shapes, name: str, regions: list[Region]) -> None:
     for at, region in enumerate(regions):
         parts.setdefault((region.id, region.value.get("x")) if region.id is not None else at, []).append(region)
     for same in parts.values():
-        first, value = same[0], {key: item for region in same[::-1] for key, item in region.value.items()}
-        if first.type.startswith(_WITHOUT_AREA) or ("x" in value and not {"height", "radiusX"} & value.keys()):
+        first, value = same[0], same[0].value
+        for other in same[1:]:
+            value = other.value | value
+        if first.type.startswith(_WITHOUT_AREA) or ("x" in value and "height" not in value and "radiusX" not in value):
             shapes.skipped[first.type or "keypoint"] += 1
         elif "x" in value or "points" in value:
             if size is None:
                 raise KeyError("original_width")
-            labels = next((value[key] for key in _LABELS if value.get(key)), [first.from_name])
+            labels = next(filter(None, map(value.get, _LABELS)), [first.from_name])
             score = value.get("score") if first.score is None else first.score
             outline = _outline(value, size[0] / 100, size[1] / 100)
             for label in [labels] if isinstance(labels, str) else labels:
@@ -154,4 +156,5 @@ def _outline(value: dict[str, Any], across: float, down: float) -> dict[str, Any
         wide, high = float(value["width"]) * across / 2, float(value["height"]) * down / 2
         cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
         x, y = x + wide * cos - high * sin, y + wide * sin + high * cos
-    return {"corners": extent([(x - wide, y - high), (x + wide, y + high)]), "degrees": degrees, "oval": oval}
+    wide, high = abs(wide), abs(high)
+    return {"corners": (x - wide, y - high, x + wide, y + high), "degrees": degrees, "oval": oval}

@@ -13,6 +13,7 @@ from boxwise.formats.reading import Hints, image_name, utf8_bytes
 from boxwise.formats.shapes import Shapes, extent
 
 _EXPECTED = "LabelMe JSON", "Each file needs shapes, each with a label and points. Move other JSON files elsewhere"
+_WITHOUT_BOX = ("point", "points", "line", "linestrip", "cuboid")
 # The second is X-AnyLabeling's name.
 _ROTATED = ("oriented_rectangle", "rotation")
 
@@ -41,10 +42,12 @@ def read(path: Path, hints: Hints) -> BoxSet:
         sheet = decode(utf8_bytes(file), Sheet, file, *_EXPECTED)
         image = shapes.add_image(image_name(name, sheet.image_path or ""), sheet.image_width, sheet.image_height)
         for number, shape in enumerate(sheet.shapes, 1):
-            kind, points = shape.shape_type or "polygon", shape.points
-            if kind not in ("rectangle", "polygon", "circle", "mask", *_ROTATED):
+            kind, points = (shape.shape_type or "polygon").strip().lower(), shape.points
+            if kind in _WITHOUT_BOX:
                 shapes.skipped[kind] += 1
                 continue
+            if kind not in ("rectangle", "polygon", "circle", "mask", *_ROTATED):
+                raise BoxwiseError(f"{file}, shape {number}: the shape_type {kind[:80]!r} is unknown. Correct it.")
             if len(points) < 2:
                 raise BoxwiseError(f"{file}, shape {number}: the {kind} has too few points. Draw it again.")
             if kind == "circle":

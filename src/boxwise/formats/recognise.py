@@ -106,13 +106,13 @@ def _of_folder(path: Path, scored: bool | None) -> tuple[str, Path]:
         return "yolo_set", described
     if any(any((path / name).rglob("*.txt")) for name in LABEL_FOLDERS):
         return "text", path
+    if (file := next(path.glob("[Aa]nnotations/[!.]*.xml"), None)) and _of_file(file) == "voc":
+        return "voc", path
     names = files_under(path, (".xml", ".parquet", ".pq", ".json", ".csv", ".tsv", ".jsonl", ".odgt"))
     xml, json = ([name for name in names if name.lower().endswith(suffix)] for suffix in (".xml", ".json"))
     if xml and _of_file(path / xml[0]) == "cvat":
         names = xml
-    elif any(name.lower().endswith((".parquet", ".pq")) for name in names) and not any(
-        path.glob("[Aa]nnotations/*.xml")
-    ):
+    elif any(name.lower().endswith((".parquet", ".pq")) for name in names):
         return "parquet", path
     elif xml:
         return "voc", path
