@@ -14,6 +14,7 @@ from untrained import SIDE, untrained
 import boxwise
 from boxwise.adapters.onnx import Detector, detect
 from boxwise.adapters.ultralytics import attach, raw_boxes
+from boxwise.data.arrays import Kept
 from boxwise.data.origin import Origin
 
 
@@ -144,6 +145,18 @@ def test_tracking_is_unchanged_by_a_model_that_changes_nothing(pictures, plain_n
     torch.testing.assert_close(after.boxes.data[:, 4:], before.boxes.data[:, 4:])
     if tracker == "botsort":
         assert np.allclose(*([track.smooth_feat for track in tracks] for tracks in (tracks_before, tracks_after)))
+
+
+def test_a_tracker_gets_scores_half_way_back_to_the_detectors(pictures, plain_nms):
+    class Modest(plain_nms):
+        def __call__(self, *given, **options):
+            kept = super().__call__(*given, **options)
+            return Kept(kept.boxes, kept.scores / 2, kept.classes, kept.index)
+
+    yolo, options = attach(untrained("yolo11n.yaml", classes=1), Modest()), {"conf": 0.01, "max_det": 5}
+    tracked = yolo.track("square.png", tracker="bytetrack.yaml", **options)[0].boxes.conf
+    predicted = yolo.predict("square.png", **options)[0].boxes.conf
+    assert len(tracked) and tracked.max() == pytest.approx(1.5 * predicted.max())
 
 
 @pytest.mark.parametrize(

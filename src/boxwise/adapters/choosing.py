@@ -10,6 +10,7 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise.adapters.guard import Guard
 from boxwise.adapters.raw import RawBoxes
 from boxwise.adapters.renumbering import Renumbering
+from boxwise.adapters.tracking import tracker_scores
 from boxwise.data.arrays import as_labels, checked, offsets_for
 from boxwise.data.detections import MAX_CLASSES, Catalog, ReadWith
 from boxwise.layout.classes import ClassMap
@@ -84,7 +85,9 @@ class Chooser:
         named = dict(zip(self.classes.ids or (), map(str, self.classes.keys), strict=True))
         return {key: named.get(key, str(key)) for key in range(min(max(named) + 1, MAX_CLASSES))} | named
 
-    def __call__(self, raw: RawBoxes, min_score: float | None, max_boxes: int | None) -> RawBoxes:
+    def __call__(
+        self, raw: RawBoxes, min_score: float | None, max_boxes: int | None, tracking: bool = False
+    ) -> RawBoxes:
         if self.renumbering is not None:
             classes = self.renumbering.given(raw.classes)
         else:
@@ -102,7 +105,8 @@ class Chooser:
                 "To run them, use boxwise detect or boxwise.adapters.views.Viewer."
             )
         kept = self.model(raw.boxes, raw.scores, classes, size=raw.size, if_unlike="model", **options)
-        chosen = raw.take(kept.index)._replace(boxes=kept.boxes, scores=kept.scores)
+        scores = tracker_scores(kept.scores, raw.scores[kept.index]) if tracking else kept.scores
+        chosen = raw.take(kept.index)._replace(boxes=kept.boxes, scores=scores)
         return chosen if self.renumbering is None else chosen._replace(classes=self.renumbering.reported(kept.classes))
 
     def _mapped(self, raw: RawBoxes, given: np.ndarray) -> RawBoxes:

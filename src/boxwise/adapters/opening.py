@@ -95,10 +95,13 @@ def _open_transformers(path: Path, size: Size | None) -> BoxFinder:
             f"{what}, but transformers is not installed. Install that, or export the model to ONNX "
             f"(optimum-cli export onnx --model {name} FOLDER) and give FOLDER/model.onnx."
         )
-    from transformers import AutoImageProcessor, AutoModelForObjectDetection
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection, logging
 
     from boxwise.adapters.transformers import DetrFinder
 
+    # Its report of the loading is noise here: what matters in it is checked below.
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
     try:
         processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         detector, loading = AutoModelForObjectDetection.from_pretrained(
@@ -108,6 +111,8 @@ def _open_transformers(path: Path, size: Size | None) -> BoxFinder:
         raise BoxwiseError(
             f"{what}, but transformers cannot open it as a detector ({_first_line(error)}). Check the name."
         ) from error
+    finally:
+        logging.set_verbosity(verbosity)
     # transformers would run on with random weights in their place.
     if missing := sorted(key for key in loading["missing_keys"] if key.endswith("weight")):
         raise BoxwiseError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Give a trained detector.")

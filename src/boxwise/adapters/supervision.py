@@ -8,6 +8,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.choosing import box_model
 from boxwise.adapters.raw import Size
+from boxwise.adapters.tracking import tracker_scores
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import SOURCE, WINDOW
 from boxwise.formats.extras import current_extras
@@ -25,8 +26,12 @@ def apply(
     min_score: float | None = None,
     max_boxes: int | None = None,
     if_unlike: str = "stop",
+    tracking: bool = False,
 ) -> Any:
-    """Return what a boxwise model keeps of one image's raw detections, best first. Use it in place of `with_nms`."""
+    """Return what a boxwise model keeps of one image's raw detections, best first. Use it in place of `with_nms`.
+
+    With `tracking`, the scores suit a tracker's thresholds, and are no longer probabilities.
+    """
     model = box_model(model)
     _check(detections, "The detections")
     if not len(detections):
@@ -45,7 +50,8 @@ def apply(
         **_merging(detections.data) if getattr(model, "sources", None) else {},
     )
     chosen = detections[kept.index]
-    chosen.xyxy, chosen.confidence = kept.boxes, kept.scores
+    chosen.xyxy = kept.boxes
+    chosen.confidence = tracker_scores(kept.scores, chosen.confidence) if tracking else kept.scores
     if getattr(model, "links", None):
         _answer(chosen, kept.classes, model)
     return chosen

@@ -211,7 +211,11 @@ class _Hook:
             raw = choose_raw(proposals := heads.class_scores(table.T, classes))
         raw, options = frame.to_image(raw), self.runner.args
         # `max_det` counts among the chosen `classes`. Versions differ on that, so both are applied here.
-        kept = self.choose(raw, options.conf, options.max_det if options.classes is None else MAX_CROWD_BOXES)
+        limit = options.max_det if options.classes is None else MAX_CROWD_BOXES
+        if options.mode == "track" and isinstance(self.choose, Chooser):
+            kept = self.choose(raw, options.conf, limit, tracking=True)
+        else:
+            kept = self.choose(raw, options.conf, limit)
         if self.data_ids is not None:
             kept = kept._replace(classes=self.data_ids[kept.classes])
             kept = kept.take(np.flatnonzero(kept.classes >= 0))
