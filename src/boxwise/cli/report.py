@@ -37,7 +37,7 @@ def command(
     detections = one_or_several(files, model)
     refuse_overwrite(output, model_path, detections, truth, reading.images)
     check_path(output)
-    if model.kind == "joint" and not model.needs_candidates:
+    if not getattr(model, "needs_candidates", True):
         reading = replace(reading, images=reading.images or (files[0] if not files[0].is_file() else None))
         found, labelled = None, reading.truth(truth)
     else:
