@@ -74,12 +74,12 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
         edges = _best(*map(ladder.refining, _REFINERS), margin=2 * noise)
         scorers = [ladder.scorer(edges, shrinkage) for shrinkage in _SCORERS]
         temper = Temper.usual(float(tuner.groups.weights.sum()), bool(tuner.sources))
-        # Tempering leans on the scores as given. Where those are learned too, it must earn its place.
+        # Tempering leans on the scores as given. Where those are learned too, it must clearly win.
         temper, *rivals = (temper, *_OTHER_TEMPERS) if tuner.scores_are_proven else (_OTHER_TEMPERS[0], temper)
         usual = [ladder.scoring(scorer, temper, words) for scorer, words in zip(scorers, _CLASSES, strict=True)]
         at = int(_best(*usual, margin=noise) is usual[1])
         others = (ladder.scoring(scorers[at], other, _CLASSES[at]) for other in rivals)
-        full = _best(usual[at], *others, margin=noise / 2)
+        full = _best(usual[at], *others, margin=noise / 2 if tuner.scores_are_proven else 2 * noise)
         hand_made = ladder.hand_made("any", "learning did no better on these images.")
         winner = _best(full, edges, hand_made, margin=4 * noise)
         # AP50 may add to a gain in AP, but not make up for a loss.
