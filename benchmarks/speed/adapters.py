@@ -51,6 +51,9 @@ def _detecting(data: Path, scratch: Path) -> Iterator[Case]:
             shutil.copyfile(path, folder / path.name)
         peer = {"Ultralytics": lambda folder=folder: YOLO(export).predict(folder)}
         yield Case("detect", f"{count} images", partial(detect, export, folder), peer)
+        weights = scratch / "yolo.pt"
+        peer = {"Ultralytics": lambda folder=folder, weights=weights: YOLO(weights).predict(folder, imgsz=SIDE)}
+        yield Case("detect, from weights", f"{count} images", partial(detect, weights, folder, size=SIDE), peer)
         command = [sys.executable, "-m", "boxwise", "detect", export, str(folder), "-o", str(scratch / "raw.parquet")]
         peer = {"Ultralytics": [sys.executable, "-c", script, export, str(folder)]}
         yield Case("boxwise detect", f"{count} images", command, peer)

@@ -92,7 +92,7 @@ class Chooser:
             classes = self.renumbering.given(raw.classes)
         else:
             classes = raw.classes if self._names is None else self._names[raw.classes]
-        options = {"min_score": min_score, "max_boxes": max_boxes} | self._keeping
+        options: dict[str, Any] = {"min_score": min_score, "max_boxes": max_boxes} | self._keeping
         if nms := self.guard.stand_in(raw):
             raw = self._mapped(raw, classes)
             boxes, scores, ids = checked(*raw[:3])
