@@ -127,8 +127,8 @@ def read(path: Path, hints: Hints) -> BoxSet:
     # A box that was dragged from right to left is the same box.
     corners = np.stack([np.minimum(x1, x2), np.minimum(y1, y2), np.maximum(x1, x2), np.maximum(y1, y2)], axis=1)
     # Fractions are no pixel indices.
-    continuous = "boxwise" not in writers and 2 * np.any(corners % 1, axis=1).sum() > len(corners)
-    continuous &= np.count_nonzero(corners[:, :2] == 1) < 2
+    fractional = "boxwise" not in writers and 2 * np.any(corners % 1, axis=1).sum() > len(corners)
+    continuous = bool(fractional and np.count_nonzero(corners[:, :2] == 1) < 2)
     first, counting = pixel_count(
         corners[:, :2], hints, str(path), continuous or 2 * writers.count("CVAT") > len(writers)
     )
