@@ -52,7 +52,7 @@ class _Kernel(CPUDispatcher):
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. To other kernels it is a `step`."""
-    compiled = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True}, pipeline_class=_KernelCompiler)
+    compiled: Any = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True}, pipeline_class=_KernelCompiler)
     compiled._cache, compiled._numba_type_ = KernelCache(function), teach(function, partial(_compiled, function, {}))
     return cast(Function, compiled)
 

@@ -48,7 +48,7 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise TypeError("A formula cannot branch on its values. Use np.where.")
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **_: Any) -> "Value":  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **_: Any) -> "Value":
         if ufunc in _ON_LANES:
             return _ON_LANES[ufunc](Value(self.builder, self.cast(self, FLOATS)))
         kind = _common_type(operands)
@@ -192,9 +192,9 @@ _OPERATIONS: dict[Any, Any] = {
 
 
 def _unpacked(context: Any, builder: Any, kind: Any, code: Any) -> Any:
-    if isinstance(kind, types.BaseTuple):
+    if hasattr(kind, "types"):
         items = [_unpacked(context, builder, item, builder.extract_value(code, at)) for at, item in enumerate(kind)]
-        return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
+        return kind.instance_class(*items) if hasattr(kind, "instance_class") else tuple(items)
     if isinstance(kind, types.Array):
         return (Integers if kind == types.int64[::1] else Table)(context, builder, kind, code)
     if isinstance(kind, types.Integer):

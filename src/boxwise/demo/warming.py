@@ -12,6 +12,7 @@ import boxwise
 from boxwise._support.progress import remark
 from boxwise.adapters.onnx.pixels import Preparation
 from boxwise.data.scales import Squash
+from boxwise.data.sources import window_columns
 from boxwise.demo.scenes import Scenes, draw_scenes
 from boxwise.formats.images import open_image
 from boxwise.scan.templates import train_templates
@@ -27,12 +28,22 @@ def warm_up() -> None:
         found = train_templates(scenes.pixels, scenes.truth).detect(scenes.pixels, scenes.truth.images)
         found = replace(found, scores=Squash.fit(found, scenes.truth)(found.scores))
         _warm_layouts(found, scenes, folder)
+        _warm_links_and_sources(found, scenes.truth)
         remark("Detectors")
         Preparation((64, 64))(open_image(next((folder / "images").iterdir())))
         if find_spec("cv2"):
             remark("The joint detector")
             joint = boxwise.JointDetector(words=32, side=128).fit(folder / "images", scenes.truth, cache=False)
             joint.detect(folder / "images", cache=False)
+
+
+def _warm_links_and_sources(found: boxwise.Detections, truth: boxwise.Truth) -> None:
+    remark("Class links and several sources")
+    tiles = replace(found, extras=window_columns(found.boxes + np.array([0, 0, 8, 8], np.float32)))
+    merged = boxwise.join_sources({"whole": found, "tiles": tiles})
+    one_class = replace(truth, labels=np.zeros_like(truth.labels), classes=boxwise.Catalog(names=("digit",)))
+    for boxes, labelled in ((merged, truth), (found, one_class)):
+        boxwise.evaluate(boxwise.Layout().fit(boxes, labelled).apply(boxes), labelled, f1=True, confusion=True)
 
 
 def _warm_layouts(found: boxwise.Detections, scenes: Scenes, folder: Path) -> None:

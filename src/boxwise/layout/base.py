@@ -134,7 +134,7 @@ class LayoutModel(RemembersImages, ABC):
     @property
     def classes(self) -> list[str] | list[int]:
         """The names of the model's classes, or their ids where they had no names."""
-        return list(self.catalog.keys)  # type: ignore[return-value]
+        return list(self.catalog.keys)
 
     @property
     def names(self) -> dict[int, str]:

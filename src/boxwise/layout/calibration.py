@@ -115,5 +115,5 @@ def finish(
             for edge in range(4):
                 kept_boxes[np.uint64(count), edge] = boxes[box, edge]
             count += 1
-            crowded |= count >= full and score >= exempt
+            crowded |= count >= full and float(score) >= exempt
     return (kept_rows[:count], kept_boxes[:count], scores[:count]), crowded

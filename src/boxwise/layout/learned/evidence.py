@@ -43,7 +43,7 @@ def scene_of(raw: Index, width: float, height: float, nms_iou: float) -> Scene:
 def _heights(origins: Any) -> tuple[int, ...]:
     """Return the count of edge inputs, items of evidence and local terms."""
     declared = declared_for(origins)
-    return tuple(map(len, (declared.edge_inputs, declared.evidence, declared.local_terms)))
+    return len(declared.edge_inputs), len(declared.evidence), len(declared.local_terms)
 
 
 @inlined

@@ -53,12 +53,13 @@ class Plan(NamedTuple):
     weights: Weights
     room: int
     search: Search
-    traces_scores: bool
-    traces_edges: bool
     trace: Trace
+    traces_scores: bool = False
+    traces_edges: bool = False
 
 
-_NO_TRACE = Trace(*[np.empty((0, 0), np.float32)] * 3, np.empty((0, EVENT_COLUMNS)), np.zeros(1, np.int64))
+_NO_TABLE = np.empty((0, 0), np.float32)
+_NO_TRACE = Trace(_NO_TABLE, _NO_TABLE, _NO_TABLE, np.empty((0, EVENT_COLUMNS)), np.zeros(1, np.int64))
 
 
 class Pipeline:
@@ -69,7 +70,7 @@ class Pipeline:
 
     def __init__(self, weights: Weights, max_boxes: int, *, sheltering: bool = False) -> None:
         self.weights, self.max_boxes, search = weights, max_boxes, SEARCH._replace(mutual=sheltering)
-        self._plan = parcelled(Plan(weights, room_for(max_boxes), search, False, False, _NO_TRACE))
+        self._plan = parcelled(Plan(weights, room_for(max_boxes), search, _NO_TRACE))
 
     def gains(self, batch: Batch, limit: int = 0) -> Gains:
         """Return each image's candidates, and enough of its tail to keep `limit` boxes."""
@@ -86,13 +87,13 @@ class Pipeline:
         tables, event_count = [np.zeros((height, columns), np.float32) for height in heights], 8 * columns * events
         search = plan.search._replace(sums_terms=True, logs_events=events)
         while True:
-            trace = Trace(*tables, np.empty((event_count, EVENT_COLUMNS)), np.zeros(1, np.int64))
+            trace = Trace._make([*tables, np.empty((event_count, EVENT_COLUMNS)), np.zeros(1, np.int64)])
             plan = plan._replace(search=search, traces_scores=True, traces_edges=edges, trace=trace)
             gains = self._run(batch, parcelled(plan), limit)
             # The first guess at the count of events is nearly always enough.
             if (event_count := trace.event_count[0]) <= len(trace.events):
                 used = [table[:, : len(gains[0])] for table in tables]
-                return gains, Trace(*used, trace.events[:event_count], trace.event_count)
+                return gains, Trace._make([*used, trace.events[:event_count], trace.event_count])
 
 
 @inlined
@@ -149,7 +150,7 @@ def _run_images(
     parcel: Parcel,
     limit: int,
 ) -> Gains:
-    weights, room, search, traces_scores, traces_edges, trace = parcel.content
+    weights, room, search, trace, traces_scores, traces_edges = parcel.content
     most, done = offsets[-1] - offsets[0], 0
     output = np.empty(most, np.int64), np.empty((most, 4), np.float32), np.empty((1, most + WIDTH), np.float32)
     for image in range(len(sizes)):

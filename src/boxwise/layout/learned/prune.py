@@ -58,11 +58,11 @@ def _fill(candidates: Index, raw: Index, kept: np.ndarray, places: np.ndarray) -
     for slot in range(len(places)):
         count, places[slot] = count + places[slot], count
     for rank in range(len(kept)):
-        slot = np.uint64(kept[rank])
-        place = np.uint64(places[slot])
-        candidates.by_score[rank], candidates.rows[place] = place, raw.rows[slot]
+        source = np.uint64(kept[rank])
+        place = np.uint64(places[source])
+        candidates.by_score[rank], candidates.rows[place] = place, raw.rows[source]
         for row in range(RANK + 1):
-            candidates.cells[row, place] = raw.cells[row, slot]
+            candidates.cells[row, place] = raw.cells[row, source]
 
 
 @inlined

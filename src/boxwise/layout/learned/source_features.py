@@ -39,11 +39,14 @@ CHANNEL_NAMES = [f"source group {number + 1}" for number in range(CHANNELS)]
 MEAN_SCORE, CLOSE_VOTE = "the sources' mean score", "vote of close boxes"
 
 SIGHTINGS = Neighbours(
+    "sightings",
     f"raw boxes of its class at IoU over {CLUSTER_IOU}, and itself",
     "raw boxes",
     lambda pair: pair.same_class & (pair.iou > CLUSTER_IOU),
 )
-LOOKS = Neighbours("views that saw most of it", "views", lambda pair: pair.shared_area > area(pair.own.box) * 0.9)
+LOOKS = Neighbours(
+    "looks", "views whose windows hold 90% of it", "views", lambda pair: pair.shared_area > area(pair.own.box) * 0.9
+)
 
 
 def _same_object(pair: Pair) -> Number:

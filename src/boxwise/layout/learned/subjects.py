@@ -118,6 +118,7 @@ class Neighbours(NamedTuple):
     """Those raw boxes of a candidate's class, candidates or views that meet a condition. They overlap it."""
 
     name: str
+    meaning: str
     among: Literal["raw boxes", "candidates", "views"]
     condition: Callable[[Pair], Number]
 

@@ -71,7 +71,7 @@ def by_views(batch: Batch, trust: np.ndarray) -> tuple[Batch, Views]:
 def placed(box: Box, window: Box, size: tuple[Number, Number]) -> Origin:
     """Return what a box's window tells of its origin. It neither leads nor is joined, and has channel 0."""
     (width, height), cuts, tile = sides(box), cut_edges(box, window, size), on_tile(window, size)
-    gap = 1.0
+    gap: Number = 1.0
     for edge, is_seam in enumerate(seams(window, size)):
         inwards = (box[edge] - window[edge]) * (1.0 if edge < 2 else -1.0) / (height if edge % 2 else width)
         gap = np.minimum(gap, np.where(is_seam, np.maximum(inwards, 0.0), 1.0))

@@ -12,7 +12,8 @@ from boxwise.layout.learned.subjects import Candidate, Edge, Neighbours, Pair, R
 # Below this IoU, a box is more likely to be of another object than of the same.
 CLUSTER_IOU = 0.3
 KIN = Neighbours(
-    "raw boxes of its class that overlap it",
+    "kin",
+    "other raw boxes of its class that overlap it",
     "raw boxes",
     lambda pair: pair.same_class & (pair.own.rank != pair.other.rank) & (pair.iou > 0.0),
 )
@@ -23,8 +24,12 @@ def _in_cluster(pair: Pair) -> Number:
     return near if pair.other.origin is None else near & (pair.other.origin.any_cut == 0.0)
 
 
-CLUSTER = Neighbours(f"its cluster: uncut raw boxes of its class at IoU over {CLUSTER_IOU}", "raw boxes", _in_cluster)
-RIVALS = Neighbours("candidates that overlap it", "candidates", lambda pair: pair.shared_area > 0.0)
+CLUSTER = Neighbours(
+    "cluster", f"its kin at IoU over {CLUSTER_IOU}, but for those that a window cut", "raw boxes", _in_cluster
+)
+RIVALS = Neighbours(
+    "rivals", "candidates of any class that overlap it", "candidates", lambda pair: pair.shared_area > 0.0
+)
 
 total, highest = partial(Reduction, "sum"), partial(Reduction, "maximum")
 _OTHERS_EDGES = [lambda pair, number=number: pair.other.box[number] for number in range(4)]
