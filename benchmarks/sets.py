@@ -58,12 +58,9 @@ class Experiment:
 
     def score(self, kept):
         """Return AP and AP50 in points, over the classes that the detector has, with 100 boxes an image at most."""
-        truth = self.test[1]
-        judge = Judge(*self.test)
-        if self.model.links:
-            # A stock detector is judged on all the labelled classes.
-            kept = in_classes(kept, truth.classes)
-            judge.classes[:] = True
+        judge, kept = Judge(*self.test), in_classes(kept, self.test[1].classes)
+        # A stock detector is judged on all the labelled classes.
+        judge.classes |= self.name.endswith("-stock")
         judge.limit = 100
         return 100 * np.array(judge.ap(judge.rank(kept)))
 

@@ -84,7 +84,9 @@ class Kinship:
     @classmethod
     def of(cls, names: Names, traits: np.ndarray, truth: Truth) -> "Kinship":
         """Go from the narrowest families to the widest, and join those whose members are alike."""
-        units, keys, bases = names.originals, {}, {}
+        units = names.originals
+        keys: dict[int, tuple] = {}
+        bases: dict[str, None] = {}
         if units.max() + 1 < len(units):
             bases["Roboflow's names"] = None
         for dropped in range(1, names.depth + 2):

@@ -51,8 +51,8 @@ class FittedImages:
         truth = truth.take_images(labelled)
         names, count = Names(truth.images.keys), len(labelled)
         seen = np.isin(fingerprints(truth), self.marks)
-        originals = [names.exported.get(at) for at in range(count)]
-        for keys in (originals, *map(names.families, range(1, names.depth + 2))):
+        originals: list = [names.exported.get(at) for at in range(count)]
+        for keys in [originals] + [names.families(dropped) for dropped in range(1, names.depth + 2)]:
             seen |= np.isin(_checksums(map(repr, keys)), self.marks)
         if seen.all() or not len(self.objects):
             return float(seen.mean())

@@ -94,7 +94,7 @@ class Evidence:
 
 
 @kernel
-def _inverted_and_largest(boxes: np.ndarray) -> tuple[float, float]:
+def _inverted_and_largest(boxes: np.ndarray) -> tuple[float, np.float32]:
     """Return the share of inverted boxes and the largest coordinate, from 64 rows at most."""
     rows, inverted = range(0, len(boxes), len(boxes) // 64 + 1), 0
     width = height = np.float32(0)
