@@ -110,8 +110,8 @@ def export(
             draft.write_bytes(_serialised(graph))
             if builder:
                 agreed += checking.check_whole(draft, builder, check)
-    shapes = map(_shapes, (graph.graph.input, graph.graph.output))
-    return Exported(*shapes, agreed.boxes, agreed.agreeing, builder and builder.framing.assumed_side)  # type: ignore[call-arg]
+    inputs, outputs = _shapes(graph.graph.input), _shapes(graph.graph.output)
+    return Exported(inputs, outputs, agreed.boxes, agreed.agreeing, builder.framing.assumed_side if builder else None)
 
 
 def _check_name(path: Path) -> None:

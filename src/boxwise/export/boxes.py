@@ -84,4 +84,4 @@ def four_rows(table: Wire) -> Box:
 
 def at_least_one(wanted: Wire) -> Wire:
     """Return the true places of a vector, or just its first if there are none."""
-    return np.flatnonzero(wanted | (positions(wanted) == wanted.argmax()))  # type: ignore[return-value]
+    return np.flatnonzero(wanted | (positions(wanted) == wanted.argmax()))

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import spox
 
-from boxwise.export.wires import Wire
+from boxwise.export.wires import GraphArray, Wire
 
 OPSET = 18
 # The version that came with that opset. Later ones would shut out older runtimes for nothing.
@@ -17,7 +17,7 @@ Sides = tuple[int | str | None, ...]
 
 
 def placeholder(dtype: np.dtype, *sides: int | str | None) -> Wire:
-    return Wire(spox.argument(spox.Tensor(dtype, sides)))
+    return GraphArray(spox.argument(spox.Tensor(dtype, sides)))
 
 
 def build(inputs: Mapping[str, Wire], outputs: Mapping[str, tuple[Wire, Sides]]) -> onnx.ModelProto:

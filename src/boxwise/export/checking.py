@@ -65,7 +65,7 @@ def check_whole(path: Path, builder: WholeBuilder, given: Images | None) -> Agre
 
 def called(model: LayoutModel, feed: Feed, **options: Any) -> Kept:
     """Call the model on a post-processor's inputs. Classes come back as the graph gives them."""
-    named = {"sources": np.array(model.sources.names)[feed["sources"]]} if "sources" in feed else {}
+    named: Feed = {"sources": np.array(model.sources.names)[feed["sources"]]} if "sources" in feed else {}
     kept = model(**feed | named, **options, if_unlike="model")
     if kept.classes.dtype.kind != "U" or not len(kept.classes):
         return kept

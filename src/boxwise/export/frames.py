@@ -11,7 +11,7 @@ from boxwise._support.spelling import setting
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.raw import Size
 from boxwise.export.operators import positions
-from boxwise.export.wires import FLOAT, Wire
+from boxwise.export.wires import FLOAT, Wire, floats
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.learned.weights import Weights
 from boxwise.ops.geometry import Box
@@ -29,10 +29,10 @@ class FrameWires(NamedTuple):
         return zip(box, self.corner * 2, scale * 2, self.size * 2, strict=True)
 
     def to_image(self, box: Box) -> Box:
-        return tuple(((edge - corner) / scale).clip(0.0, size) for edge, corner, scale, size in self._each_edge(box))  # type: ignore[return-value]
+        return tuple(((edge - corner) / scale).clip(0.0, size) for edge, corner, scale, size in self._each_edge(box))
 
     def to_network(self, box: Box) -> Box:
-        return tuple(edge * scale + corner for edge, corner, scale, _ in self._each_edge(box))  # type: ignore[return-value]
+        return tuple(edge * scale + corner for edge, corner, scale, _ in self._each_edge(box))
 
 
 def inside_padding(pixels: Wire, padding: np.ndarray, tolerance: float) -> tuple[tuple[Wire, Wire], tuple[Wire, Wire]]:
@@ -96,7 +96,7 @@ class Framing:
     def assumed(self, extent: tuple[Any, Any]) -> tuple[Any, Any]:
         """Return the size of the image that covers this much of the input."""
         if self.stretched:
-            return np.float32(self.usual_size[0]), np.float32(self.usual_size[1])
+            return floats(self.usual_size[0]), floats(self.usual_size[1])
         longer = np.maximum(*extent)
         width, height = (np.maximum(np.rint(side * max(self.usual_size) / longer), 1.0) for side in extent)
         return width, height

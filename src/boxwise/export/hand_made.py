@@ -12,7 +12,7 @@ from boxwise.export.keeping import Depth
 from boxwise.export.operators import look_up, sigmoid, totals
 from boxwise.export.sources import size_seen
 from boxwise.export.suppress import clusters, soft_nms, survives, voted
-from boxwise.export.wires import Wire, take
+from boxwise.export.wires import GraphArray, Wire, floats, take
 from boxwise.layout.learned.features import log_odds
 from boxwise.layout.learned.rankers import HandMadeRanker
 from boxwise.ops.fusion import fused_score
@@ -38,7 +38,7 @@ def _run(method: HandMade, found: BoxWires, size: Wire, depth: Depth) -> BoxWire
         kept = soft_nms(found, method.setting, depth)
     else:
         groups = found.labels if method.method == "nms" else found.labels * 0
-        kept = found.only(survives(found, np.float32([method.setting]), groups))
+        kept = found.only(survives(found, floats([method.setting]), groups))
     kept = kept.only(depth.reaches(kept.places, kept.scores))
     return voted(kept, found, method.vote) if method.vote and not method.fuse else kept
 
@@ -46,13 +46,13 @@ def _run(method: HandMade, found: BoxWires, size: Wire, depth: Depth) -> BoxWire
 def _weighed(method: HandMade, found: BoxWires, size: Wire) -> BoxWires:
     factors: Any = 1.0
     if method.weights and found.sources is not None:
-        factors = take(np.float32(method.weights), found.sources)
+        factors = take(floats(method.weights), found.sources)
         factors += factors.max() <= 0.0
     if found.window is not None and min(method.seam, method.tiles) < 1:
         seen = size_seen(found.window, size)
         cut = reduce(np.bitwise_or, cut_edges(found.box, found.window, seen))
         factors *= method.seam_factor(cut, on_tile(found.window, seen))
-    if not isinstance(factors, Wire):
+    if not isinstance(factors, GraphArray):
         return found
     return replace(found, scores=found.scores * factors).only(factors > 0.0).sorted()
 
@@ -61,8 +61,8 @@ def _fused(method: HandMade, found: BoxWires) -> BoxWires:
     count = max(len(method.sources.names), 1)
     sources = found.labels * 0 if found.sources is None else found.sources
     present = np.minimum(totals(sources >= 0, sources, count), 1.0)
-    weight = (present * np.float32([weight or 1 for weight in method.weights or [1] * count])).sum()
-    kept = found.only(survives(found, np.float32([method.setting]), found.labels * count + sources))
+    weight = (present * floats([weight or 1 for weight in method.weights or [1] * count])).sum()
+    kept = found.only(survives(found, floats([method.setting]), found.labels * count + sources))
     means, members = clusters(kept, method.fuse or 0)
     scores = fused_score(means.scores, np.maximum(members, 1.0), present.sum(), weight)
     return replace(means, scores=np.minimum(scores, 1.0)).only(members > 0.0).sorted()

@@ -38,7 +38,7 @@ def labels_of(ids: Wire, known: Mapping[int, int], count: int) -> Wire:
     for step in 2 ** np.arange(steps)[::-1]:
         place += (take(padded, place + step) <= ids) * step
     labels = take([known[key] for key in padded.tolist()], place)
-    return np.where(take(padded, place) == ids, labels, numbered(ids) + count)  # type: ignore[return-value]
+    return np.where(take(padded, place) == ids, labels, numbered(ids) + count)
 
 
 def ids_of(catalog: Catalog) -> np.ndarray:
@@ -47,4 +47,4 @@ def ids_of(catalog: Catalog) -> np.ndarray:
 
 def answered(boxes: BoxWires, ids: np.ndarray) -> Wire:
     """Return each box's id by its label. Boxes with a label past the end keep theirs."""
-    return np.where(boxes.labels < len(ids), look_up(ids, boxes.labels), boxes.classes)  # type: ignore[return-value]
+    return np.where(boxes.labels < len(ids), look_up(ids, boxes.labels), boxes.classes)

@@ -8,7 +8,7 @@ import numpy as np
 import spox.opset.ai.onnx.v18 as op
 from spox import Var
 
-from boxwise.export.wires import FLOAT, INT, Wire, alike, node, take, var_of, vector
+from boxwise.export.wires import FLOAT, INT, GraphArray, Wire, alike, node, take, var_of, vector
 
 # Stands for the gain −∞, which does not survive being multiplied by 0.
 RULED_OUT = -1e30
@@ -84,7 +84,7 @@ def changes_in(keys: Wire) -> Wire:
 
 def run_starts(changes: Wire) -> Wire:
     """Return, for each item, where its run starts."""
-    return np.flatnonzero(changes | (positions(changes) == 0))[changes.cumsum().astype(INT)]  # type: ignore[return-value]
+    return np.flatnonzero(changes | (positions(changes) == 0))[changes.cumsum().astype(INT)]
 
 
 def either_of(
@@ -94,19 +94,19 @@ def either_of(
     results = op.if_(
         condition.var, then_branch=lambda: list(map(var_of, then())), else_branch=lambda: list(map(var_of, otherwise()))
     )
-    return list(map(Wire, results))
+    return list(map(GraphArray, results))
 
 
 def repeat(step: Callable[..., Sequence[Any]], state: Sequence[Any], most: Any, going: Any = True) -> list[Wire]:
     """Run `going, *state = step(turn, *state)` while `going`, at most `most` times. Return the last state."""
 
     def body(turn: Var, _: Var, *carried: Var) -> list[Var]:
-        still_going, *rest = step(Wire(turn), *map(Wire, carried))
+        still_going, *rest = step(GraphArray(turn), *map(GraphArray, carried))
         return [var_of(x) for x in (_flag(still_going), *rest)]
 
     results = op.loop(var_of(vector([most])), var_of(_flag(going)), list(map(var_of, state)), body=body)
-    return list(map(Wire, results))
+    return list(map(GraphArray, results))
 
 
 def _flag(going: Any) -> Any:
-    return going.ravel() if isinstance(going, Wire) else np.array([going])
+    return going.ravel() if isinstance(going, GraphArray) else np.array([going])

@@ -27,7 +27,7 @@ def touching(own: BoxWires, others: BoxWires, *, same_class: bool) -> tuple[Wire
 
     def among_all() -> tuple[Wire, Wire]:
         pairs = np.nonzero(meeting(np.s_[:, None], np.s_[:]))
-        return pairs[0], pairs[1]  # type: ignore[return-value]
+        return pairs[0], pairs[1]
 
     def leaf_by_leaf() -> tuple[Wire, Wire]:
         slots = counting((others.count + (_LEAF - 1)) // _LEAF * _LEAF)
@@ -36,7 +36,7 @@ def touching(own: BoxWires, others: BoxWires, *, same_class: bool) -> tuple[Wire
         near = np.nonzero(_meet(_at(mine, np.s_[:, None]), (left.min(1), top.min(1), right.max(1), bottom.max(1))))
         owners, places, real = near[0], leaves[near[1]], (slots < others.count).reshape(-1, _LEAF)[near[1]]
         pairs = np.flatnonzero(meeting(owners[:, None], places) & real)
-        return owners[pairs // _LEAF], places.ravel()[pairs]  # type: ignore[return-value]
+        return owners[pairs // _LEAF], places.ravel()[pairs]
 
     owners, places = either_of(own.count.astype(FLOAT) * others.count <= _FEW_PAIRS, among_all, leaf_by_leaf)
     return owners, places

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import msgspec
-import numpy as np
 import onnx
 
 from boxwise.data.detections import Catalog
@@ -17,10 +16,11 @@ from boxwise.export.learned import learned_gains
 from boxwise.export.links import proposed
 from boxwise.export.max_margin import max_margin_gains
 from boxwise.export.sources import settled
-from boxwise.export.wires import FLOAT, INT, Wire
+from boxwise.export.wires import FLOAT, INT, Wire, stack
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.learned.model import Layout
 from boxwise.layout.learned.rankers import HandMadeRanker
+from boxwise.layout.learned.weights import Weights
 from boxwise.layout.max_margin.model import MaxMarginLayout
 
 OUTPUTS = ("kept_boxes", "kept_scores", "kept_classes", "kept_index")
@@ -37,11 +37,9 @@ def post_process(model: LayoutModel, found: BoxWires, size: Wire, keeping: Keepi
     found, ranker = replace(found, scores=squash(found.scores)).sorted(), model._ranker
     if isinstance(ranker, HandMadeRanker):
         return finished(hand_made_gains(found, size, ranker, depth), model, keeping)
-    return finished(
-        learned_gains(found, size, model.chosen._replace(table=model._search_table), model.max_boxes, depth),
-        model,
-        keeping,
-    )
+    assert isinstance(model.chosen, Weights)
+    weights = model.chosen._replace(table=model._search_table)
+    return finished(learned_gains(found, size, weights, model.max_boxes, depth), model, keeping)
 
 
 def post_processor(model: LayoutModel, keeping: Keeping) -> onnx.ModelProto:
@@ -58,7 +56,7 @@ def post_processor(model: LayoutModel, keeping: Keeping) -> onnx.ModelProto:
     found = BoxWires.of(*(inputs.get(name) for name in ("boxes", "scores", "classes", "sources", "windows")))
     kept = post_process(model, _labelled(found, model), inputs["size"], keeping)
     count = (kept.rows >= 0).sum().astype(INT)
-    columns = np.stack(kept.box, axis=1), kept.scores, kept.classes, kept.rows
+    columns = stack(kept.box, axis=1), kept.scores, kept.classes, kept.rows
     outputs = {name: (x[:count], ("kept", 4)[: x.ndim]) for name, x in zip(OUTPUTS, columns, strict=True)}
     graph = build(inputs, outputs)
     listed = {"input_classes": _by_id(model.detector_classes), "classes": _by_id(model.catalog)}

@@ -1,14 +1,16 @@
 """From a network's outputs to raw boxes, in the graph: `adapters.raw.choose_raw`, then the move to the image."""
 
-from boxwise.adapters.raw import CROWD_SCORE, MAX_CROWD_BOXES, MAX_RAW_BOXES, SCORE_FLOOR, Proposals
+from typing import Any
+
+from boxwise.adapters.raw import CROWD_SCORE, MAX_CROWD_BOXES, MAX_RAW_BOXES, SCORE_FLOOR
 from boxwise.export.boxes import BoxWires, at_least_one, four_rows
 from boxwise.export.frames import FrameWires
 from boxwise.export.operators import best_first
 from boxwise.export.wires import INT, Wire
 
 
-def raw_boxes(proposals: Proposals, frame: FrameWires) -> BoxWires:
-    """Return the boxes best first, in the image's pixels, with the detector's class ids and its rows."""
+def raw_boxes(proposals: Any, frame: FrameWires) -> BoxWires:
+    """Return the boxes of `Proposals` best first, in the image's pixels, with the detector's class ids and its rows."""
     if proposals.classes is None:
         live = at_least_one(proposals.scores.max(axis=1) > SCORE_FLOOR)
         flat, class_count = proposals.scores[live].ravel(), proposals.scores.side(1)

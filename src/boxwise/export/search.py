@@ -10,6 +10,7 @@ from boxwise.export.boxes import BoxWires
 from boxwise.export.operators import (
     RULED_OUT,
     changes_in,
+    either_of,
     highest,
     numbered,
     positions,
@@ -20,7 +21,7 @@ from boxwise.export.operators import (
     spread,
 )
 from boxwise.export.pairs import touching
-from boxwise.export.wires import FLOAT, INT, Wire, take
+from boxwise.export.wires import FLOAT, INT, Wire, floats, take
 from boxwise.layout import relations
 from boxwise.layout.relations import HALF, INSIDE_SHARE, OVERLAP_IOU, PAIR_TERMS, SHELTERS, PairTable, meet, place
 from boxwise.layout.search import WEAKEST_IN_TABLE, Search
@@ -52,7 +53,7 @@ def greedy_search(boxes: BoxWires, gains: Wire, weights: Sequence[Wire], table: 
     def at_any_distance(_: Wire, gains: Wire, barred: Wire) -> tuple[Wire, ...]:
         """Choose for as long as the best box is among those that were the best at the start."""
         # However many are tied, the block must hold the next one.
-        block = highest(scattered(gains + barred, (gains + barred).argmax()[None], np.float32([-RULED_OUT])), _BLOCK)
+        block = highest(scattered(gains + barred, (gains + barred).argmax()[None], floats([-RULED_OUT])), _BLOCK)
         effects = _effects(boxes, block[:, None], slice(None), weights, table, search)
         rows = scattered(spread(-1, boxes.count), block, positions(block))
 
@@ -65,13 +66,17 @@ def greedy_search(boxes: BoxWires, gains: Wire, weights: Sequence[Wire], table: 
     gains, barred = repeat(at_any_distance, (gains, spread(0.0, boxes.count)), boxes.count)
     if search.reach >= _EVERY_BOX:
         return gains
-    targets, effects = _on_overlapped(boxes, weights, table, search)
 
-    def act(best: Wire, gains: Wire, barred: Wire) -> Wire:
-        effect = _effect(effects, best, gains[best], search) * (barred[targets[best]] == 0.0)
-        return scattered(gains, targets[best], effect, "add")
+    def in_a_crowd() -> list[Wire]:
+        targets, effects = _on_overlapped(boxes, weights, table, search)
 
-    return _choose(gains, barred, act, boxes.count, search.floor)[0]
+        def act(best: Wire, gains: Wire, barred: Wire) -> Wire:
+            effect = _effect(effects, best, gains[best], search) * (barred[targets[best]] == 0.0)
+            return scattered(gains, targets[best], effect, "add")
+
+        return [_choose(gains, barred, act, boxes.count, search.floor)[0].reshape(-1)]
+
+    return either_of((gains + barred).max() > search.floor, in_a_crowd, lambda: [gains.reshape(-1)])[0]
 
 
 def _choose(
@@ -85,7 +90,7 @@ def _choose(
         return going & ready(best) if ready else going, gains, barred, best
 
     def step(_: Wire, gains: Wire, barred: Wire, best: Wire) -> tuple[Wire, ...]:
-        barred = scattered(barred, best[None], np.float32([RULED_OUT]))
+        barred = scattered(barred, best[None], floats([RULED_OUT]))
         return next_up(act(best, gains, barred), barred)
 
     going, *state = next_up(gains, barred)
@@ -156,6 +161,6 @@ def _pair_rows(boxes: BoxWires, actors: Wire, targets: Any, table: PairTable) ->
 def _weighed(weights: np.ndarray, pairs: Wire, cell: Any, overlap: Wire) -> Wire:
     """Return one half of the table's term, from its sum for every place with and without overlap."""
     cases = [relations.relation_bits(cell, iou) for cell in range(relations.OVERLAP) for iou in (0.0, 1.0)]
-    holding = np.unpackbits(np.uint8(cases)[:, None], axis=1, bitorder="little")
+    holding = np.unpackbits(np.array(cases, np.uint8)[:, None], axis=1, bitorder="little")
     sums = np.vstack([np.zeros(HALF), weights[:, :HALF]]) @ holding.T
     return take(sums.ravel(), pairs * len(cases) + cell * 2 + (overlap > OVERLAP_IOU).astype(INT))

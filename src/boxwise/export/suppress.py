@@ -10,7 +10,7 @@ from boxwise.export.boxes import BoxWires, four_rows
 from boxwise.export.keeping import Depth
 from boxwise.export.operators import counting, look_up, numbered, repeat, scattered, spread, totals
 from boxwise.export.pairs import touching, upright
-from boxwise.export.wires import FLOAT, Wire, node
+from boxwise.export.wires import FLOAT, Wire, concatenate, floats, node
 from boxwise.ops.geometry import TINY, area, iou
 from boxwise.ops.suppress import decay
 
@@ -28,13 +28,13 @@ def survives(found: BoxWires, ious: np.ndarray, groups: Wire | None = None) -> W
     # Ranks, for runtimes break ties between scores in different ways.
     merit = (found.count - places).astype(FLOAT)
     for threshold in (distinct := np.unique(ious.astype(np.float32))):
-        own = merit if len(distinct) == 1 else merit * look_up(np.float32(ious == threshold), found.labels)
+        own = merit if len(distinct) == 1 else merit * look_up(floats(ious == threshold), found.labels)
         # OpenVINO also drops a box at the threshold itself, which whole coordinates often reach.
-        above = np.minimum(np.nextafter(threshold, np.float32([2])), 1)
+        above = np.minimum(np.nextafter(threshold, floats([2])), 1)
         if threshold < 1:
-            chosen = node(op.non_max_suppression, boxes, (member * own)[None], _EVERY_BOX, above, np.float32([0.5]))
+            chosen = node(op.non_max_suppression, boxes, (member * own)[None], _EVERY_BOX, above, floats([0.5]))
             # The best box is always kept, and keeps this list from being empty.
-            chosen = np.concatenate([chosen[:, 2], [0]])
+            chosen = concatenate([chosen[:, 2], [0]])
             kept = scattered(kept, chosen, spread(1.0, chosen.side()))
         else:
             kept = kept + own
@@ -46,7 +46,7 @@ def soft_nms(found: BoxWires, sigma: float, depth: Depth) -> BoxWires:
 
     def step(turn: Wire, scores: Wire, waiting: Wire) -> tuple[Wire, ...]:
         best = (scores * waiting + (waiting - 1.0)).argmax(keepdims=True)
-        chosen, waiting = found[best], scattered(waiting, best, np.float32([0]))
+        chosen, waiting = found[best], scattered(waiting, best, floats([0]))
         overlap = np.where(found.labels == chosen.labels, iou(chosen.box, found.box), 0.0)
         return depth.reaches(turn, scores[best]), scores * decay(overlap * waiting, sigma), waiting
 
@@ -64,7 +64,7 @@ def clusters(found: BoxWires, threshold: float) -> tuple[BoxWires, Wire]:
 
     def step(turn: Wire, means: Wire, summed: Wire, members: Wire) -> tuple[Any, ...]:
         own = found[turn]
-        overlaps = np.where(found.labels == own.labels, iou(own.box, four_rows(means)), 0.0)
+        overlaps: Wire = np.where(found.labels == own.labels, iou(own.box, four_rows(means)), 0.0)
         best = overlaps.argmax(keepdims=True)
         home = np.where(overlaps[best] > threshold, best, turn)
         summed = scattered(summed, home, scores[turn], "add")

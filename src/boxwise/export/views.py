@@ -11,7 +11,7 @@ from boxwise.export.operators import first_alike, scattered, spread, totals
 from boxwise.export.pairs import touching
 from boxwise.export.sources import size_seen
 from boxwise.export.suppress import survives
-from boxwise.export.wires import FLOAT, INT, Wire, take
+from boxwise.export.wires import FLOAT, INT, Wire, floats, take
 from boxwise.layout.learned.subjects import Item, Origin
 from boxwise.layout.learned.views import JOINING_IOU, JOINING_ROUNDS, LEADER_IOU, agreement, placed, trusted_score
 from boxwise.ops.geometry import Box
@@ -27,7 +27,7 @@ def by_views(found: BoxWires, size: Wire, trust: np.ndarray) -> tuple[BoxWires, 
     trust_rows = origin.on_tile.astype(INT) + (0 if found.sources is None else 2 * found.sources)
     *weights, channels = (take(column, trust_rows) for column in trust.T)
     firsts = first_alike(trust_rows, *found.window or ())
-    leads = survives(found, np.float32([LEADER_IOU]), found.labels * found.count + firsts)
+    leads = survives(found, floats([LEADER_IOU]), found.labels * found.count + firsts)
     origin, box = (
         origin._replace(channel=channels, leads=leads.astype(FLOAT), joined=spread(0.0, found.count)),
         found.box,

@@ -22,7 +22,7 @@ from boxwise.export.frames import FrameWires, Framing, inside_padding, units_of
 from boxwise.export.joining import INNER, joined, read_model
 from boxwise.export.keeping import Keeping
 from boxwise.export.labels import answered, labels_by_id, labels_of
-from boxwise.export.operators import positions, repeat, spread
+from boxwise.export.operators import look_up, positions, repeat, spread
 from boxwise.export.post import post_process
 from boxwise.export.raw import raw_boxes
 from boxwise.export.wires import FLOAT, INT, Wire, cast, concatenate, stack
@@ -121,7 +121,11 @@ class WholeBuilder:
         model, renumbering, keys = self.chooser.model, self.chooser.renumbering, self.chooser._names
         if renumbering is not None:
             keys = renumbering.inputs if len(renumbering.inputs) else None
-        labels = labels_of(found.classes, labels_by_id(model, keys), len(model.detector_classes))
+        known, count = labels_by_id(model, keys), len(model.detector_classes)
+        if ids := range(len(self.detector.classes)):
+            labels = look_up(np.array([known.get(key, count + key) for key in ids]), np.maximum(found.classes, 0))
+        else:
+            labels = labels_of(found.classes, known, count)
         kept = post_process(model, replace(found, labels=labels), size, self.keeping)
         if renumbering is None:
             return kept
@@ -129,7 +133,8 @@ class WholeBuilder:
 
     def _frame(self, pixels: Wire, size: Wire | None) -> FrameWires:
         preparation = self.detector.preparation
-        extent, corner = (pixels.side(2).astype(FLOAT), pixels.side(1).astype(FLOAT)), (0.0, 0.0)
+        corner: Any = (0.0, 0.0)
+        extent = (pixels.side(2).astype(FLOAT), pixels.side(1).astype(FLOAT))
         if preparation.placing in ("centred", "corner"):
             extent, corner = inside_padding(pixels, preparation.padding, np.diff(preparation.colours.levels).min() / 10)
         return FrameWires(self.framing.assumed(extent) if size is None else (size[0], size[1]), extent, corner)

@@ -13,7 +13,11 @@ FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(bool)
 _END = 2**31 - 1
 
 
-class Wire(NDArrayOperatorsMixin):
+# A `GraphArray`, in annotations. Those of NumPy's functions would have it return arrays of its own.
+Wire = Any
+
+
+class GraphArray(NDArrayOperatorsMixin):
     """A tensor of the graph: float32, int64 or bool. Asking twice for the same result adds one node."""
 
     def __init__(self, var: Var) -> None:
@@ -29,49 +33,49 @@ class Wire(NDArrayOperatorsMixin):
         return len(self.var.unwrap_tensor().shape or ())
 
     @property
-    def T(self) -> "Wire":
+    def T(self) -> Wire:
         return node(op.transpose, self)
 
-    def side(self, axis: int = 0) -> "Wire":
+    def side(self, axis: int = 0) -> Wire:
         return node(op.shape, self)[axis]
 
-    def astype(self, dtype: Any) -> "Wire":
+    def astype(self, dtype: Any) -> Wire:
         """Convert to the graph's type of that kind: few runtimes take float64."""
         return cast(self, {"f": FLOAT, "b": BOOL}.get(np.dtype(dtype).kind, INT))
 
-    def reshape(self, *sides: Any) -> "Wire":
+    def reshape(self, *sides: Any) -> Wire:
         return node(op.reshape, self, vector(sides))
 
-    def squeeze(self, axis: int) -> "Wire":
+    def squeeze(self, axis: int) -> Wire:
         return node(op.squeeze, self, vector([axis]))
 
-    def ravel(self) -> "Wire":
+    def ravel(self) -> Wire:
         return self if self.ndim == 1 else self.reshape(-1)
 
-    def sum(self, axis: int | None = None, keepdims: bool = False) -> "Wire":
+    def sum(self, axis: int | None = None, keepdims: bool = False) -> Wire:
         return self._reduced(op.reduce_sum, axis, keepdims)
 
-    def max(self, axis: int | None = None, keepdims: bool = False) -> "Wire":
+    def max(self, axis: int | None = None, keepdims: bool = False) -> Wire:
         return self._reduced(op.reduce_max, axis, keepdims)
 
-    def min(self, axis: int | None = None, keepdims: bool = False) -> "Wire":
+    def min(self, axis: int | None = None, keepdims: bool = False) -> Wire:
         return self._reduced(op.reduce_min, axis, keepdims)
 
-    def _reduced(self, operator: Callable, axis: int | None, keepdims: bool) -> "Wire":
+    def _reduced(self, operator: Callable, axis: int | None, keepdims: bool) -> Wire:
         """Reduce, counting true as 1.0."""
         numbers = self.astype(FLOAT) if self.dtype == BOOL else self
         return node(operator, numbers, vector(range(self.ndim) if axis is None else [axis]), keepdims=int(keepdims))
 
-    def argmax(self, axis: int = 0, keepdims: bool = False) -> "Wire":
+    def argmax(self, axis: int = 0, keepdims: bool = False) -> Wire:
         return node(op.arg_max, self.astype(FLOAT), axis=axis, keepdims=int(keepdims))
 
-    def cumsum(self, axis: int = 0) -> "Wire":
+    def cumsum(self, axis: int = 0) -> Wire:
         return node(op.cumsum, self.astype(FLOAT), np.int64(axis))
 
-    def clip(self, low: Any, high: Any) -> "Wire":
-        return np.minimum(np.maximum(self, low), high)  # type: ignore[return-value]
+    def clip(self: Wire, low: Any, high: Any) -> Wire:
+        return np.minimum(np.maximum(self, low), high)
 
-    def __getitem__(self, key: Any) -> "Wire":
+    def __getitem__(self, key: Any) -> Wire:
         """Index as NumPy does, with at most one array among the indices."""
         result, axis = self, 0
         for index in key if isinstance(key, tuple) else (key,):
@@ -92,26 +96,26 @@ class Wire(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise TypeError("A formula may not branch on a value. Use np.where.")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> "Wire":
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Wire:
         # `out` comes from `x += y`, which may as well make a new wire.
         if ufunc in _REWRITTEN:
             return _REWRITTEN[ufunc](*operands)
         operator, least = _OPERATORS[ufunc]
         return node(operator, *alike(operands, least))
 
-    def __array_function__(self, function: Callable, types: Any, arguments: Any, keywords: Any) -> "Wire":
+    def __array_function__(self, function: Callable, types: Any, arguments: Any, keywords: Any) -> Wire:
         return _FUNCTIONS[function](*arguments, **keywords)
 
 
 def node(operator: Callable, *inputs: Any, **attributes: Any) -> Any:
     """Return the output, or outputs, of an operator on wires and NumPy constants."""
-    names = [id(x) if isinstance(x, Wire) else (x.dtype, x.shape, x.tobytes()) for x in inputs]
+    names = [id(x) if isinstance(x, GraphArray) else (x.dtype, x.shape, x.tobytes()) for x in inputs]
     key = (operator, *names, *attributes.items())
-    results = next((x.results for x in inputs if isinstance(x, Wire)), {})
+    results = next((x.results for x in inputs if isinstance(x, GraphArray)), {})
     if key not in results:
         made = operator(*map(var_of, inputs), **attributes)
         # Holding the inputs keeps their ids from being reused.
-        results[key] = Wire(made) if isinstance(made, Var) else tuple(map(Wire, made)), inputs
+        results[key] = GraphArray(made) if isinstance(made, Var) else tuple(map(GraphArray, made)), inputs
     return results[key][0]
 
 
@@ -120,16 +124,20 @@ def cast(wire: Wire, dtype: np.dtype) -> Wire:
 
 
 def var_of(x: Any) -> Var:
-    return x.var if isinstance(x, Wire) else op.const(x)
+    return x.var if isinstance(x, GraphArray) else op.const(x)
+
+
+def floats(items: Any) -> np.ndarray:
+    return np.asarray(items, FLOAT)
 
 
 def rank_of(x: Any) -> int:
-    return x.ndim if isinstance(x, Wire) else np.ndim(x)
+    return x.ndim if isinstance(x, GraphArray) else np.ndim(x)
 
 
 def alike(operands: Sequence[Any], least: np.dtype = BOOL) -> list[Any]:
     """Bring wires and constants to the widest of their types, which is at least `least`."""
-    operands = [x if isinstance(x, Wire) else np.asarray(x) for x in operands]
+    operands = [x if isinstance(x, GraphArray) else np.asarray(x) for x in operands]
     kinds = {least.kind, *(x.dtype.kind for x in operands)}
     dtype = FLOAT if "f" in kinds else BOOL if kinds == {"b"} else INT
     return [x.astype(dtype) for x in operands]
@@ -137,8 +145,8 @@ def alike(operands: Sequence[Any], least: np.dtype = BOOL) -> list[Any]:
 
 def vector(items: Any) -> Any:
     """Return whole numbers, of which some may be wires, as one int64 vector."""
-    if any(isinstance(item, Wire) for item in items):
-        return concatenate([item.ravel() if isinstance(item, Wire) else [item] for item in items])
+    if any(isinstance(item, GraphArray) for item in items):
+        return concatenate([item.ravel() if isinstance(item, GraphArray) else [item] for item in items])
     return np.array(items, INT)
 
 
@@ -165,7 +173,7 @@ def _concat(*parts: Var, axis: int) -> Var:
 
 
 def _where(condition: Any, yes: Any, no: Any) -> Any:
-    if not isinstance(condition, Wire) and np.ndim(condition) == 0:
+    if not isinstance(condition, GraphArray) and np.ndim(condition) == 0:
         return yes if condition else no
     yes, no = alike([yes, no])
     if yes.dtype == BOOL:
@@ -184,7 +192,7 @@ def select(condition: Wire, yes: Any, no: Any) -> Wire:
 
 
 def _is_number(x: Any, number: float) -> bool:
-    return not isinstance(x, Wire) and np.ndim(x) == 0 and x == number
+    return not isinstance(x, GraphArray) and np.ndim(x) == 0 and x == number
 
 
 def _sparing(operator: Callable, neutral: float) -> Callable:
@@ -244,7 +252,7 @@ _REWRITTEN: dict[np.ufunc, Callable] = {
 }
 _FUNCTIONS: dict[Callable, Callable] = {
     np.where: _where,
-    np.clip: Wire.clip,
+    np.clip: GraphArray.clip,
     np.concatenate: concatenate,
     np.stack: stack,
     np.nonzero: _nonzero,

@@ -36,7 +36,7 @@ class Session:
 
     def __init__(self, path: Path, threads: int) -> None:
         self.path = path
-        self._session = _open_session(path, threads)
+        self._session = open_session(path, threads)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.output_names = [output.name for output in self._session.get_outputs()]
         self._inputs = {port.name: port for port in self._session.get_inputs()}
@@ -98,7 +98,7 @@ def _takes_images(port: Any) -> bool:
     return len(port.shape) == 4 and _fixed(port.shape[1]) in (None, 1, 3) and port.type not in _NO_PIXELS
 
 
-def _open_session(path: Path, threads: int) -> Any:
+def open_session(path: Path, threads: int) -> Any:
     if not path.is_file():
         raise BoxwiseError(f"The detector {path} is not a file. Give the path of an ONNX export.")
     if path.suffix.lower() in (".pt", ".pth"):
