@@ -77,13 +77,14 @@ def main():
             "attached": from_yolo(attach(YOLO(given.weights), model), paths),
             "exported graph": from_yolo(YOLO(folder / "whole.onnx"), paths),
         }
-    print(f"Boxes from {FLOOR} up with the same name, score and edges as those of apply, both ways round:")
-    for name, boxes in others.items():
-        for score, pixels in ((0.001, 0.05), (0.02, 1)):
-            (ours, count), (theirs, _) = (
-                share_found(*two, score, pixels) for two in ((applied, boxes), (boxes, applied))
-            )
-            print(f"{name}, to {score} and {pixels} pixels: {ours:.1%} and {theirs:.1%} of {count}")
+    # Ultralytics resizes images with other code than detect does, so only the first and last pairs see the same pixels.
+    pairs = {f"apply and {name}": (applied, boxes) for name, boxes in others.items()}
+    pairs["attached and exported graph"] = others["attached"], others["exported graph"]
+    print(f"Boxes from {FLOOR} up with the same name, score and edges, both ways round:")
+    for name, (first, second) in pairs.items():
+        for bounds in ((0.001, 0.05), (0.02, 1)):
+            (ours, count), (theirs, _) = share_found(first, second, *bounds), share_found(second, first, *bounds)
+            print(f"{name}, to {bounds[0]} and {bounds[1]} pixels: {ours:.1%} and {theirs:.1%} of {count}")
 
 
 if __name__ == "__main__":
