@@ -62,9 +62,19 @@ def _hoist(graph: onnx.GraphProto) -> None:
                     staying.append(inner)
                 else:
                     ordered.append(inner)
-            _set_nodes(body, staying)
+            _set_nodes(body, list(_with_copies(staying, varying)))
         ordered.append(node)
     _set_nodes(graph, ordered)
+
+
+def _with_copies(nodes: list[onnx.NodeProto], varying: set[str]) -> Iterator[onnx.NodeProto]:
+    """Scatter into a copy of what comes from outside a loop. OpenVINO scatters in place, and the next turn sees it."""
+    for node in nodes:
+        if node.op_type == "ScatterElements" and (start := node.input[0]) not in varying:
+            node.input[0] = f"{node.output[0]}_start"
+            # An Identity would be optimised away.
+            yield onnx.helper.make_node("Max", [start, start], [node.input[0]])
+        yield node
 
 
 def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
