@@ -354,7 +354,7 @@ class LayoutModel(RemembersImages, ABC):
 
     def watch(self) -> Watch:
         """Return something that judges single images against the fitted ones."""
-        return Watch(self._evidence, self.squash)
+        return self._lookout.watch()
 
     def stand_in(self, found: Detections, if_unlike: str = "stop") -> StandIn | None:
         """Check detections against the fitted ones, as `apply` does. Return the tuned NMS, if that is to be used."""

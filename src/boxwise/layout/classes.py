@@ -1,13 +1,14 @@
 """From the classes that a user passes to a model's labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.arrays import INT64, plain
-from boxwise.data.detections import Catalog
+from boxwise.data.detections import Catalog, Detections
 from boxwise.pairing.names import match_class_names, positions_in, some
 
 
@@ -88,6 +89,19 @@ class ClassMap:
             # An id means another class before an offset than after it, so only names are tried both ways.
             labels = first if given.names is None else np.where(first < 0, second, first)
         return np.where(labels < 0, len(self.catalog) + np.arange(len(labels)), labels).astype(np.int32)
+
+    @property
+    def merges(self) -> bool:
+        """Whether several classes share an alias."""
+        return self._aliases is not None and len(set(self._aliases.keys)) < len(self._aliases)
+
+    def merged(self, found: Detections) -> Detections:
+        """Return the boxes with one class for each alias, as the fitted ones were."""
+        if self._aliases is None or not self.merges:
+            return found
+        labels, shared = self.of_catalog(found.classes), Catalog.of(self._aliases.keys)[1]
+        classes, places = Catalog.of(np.where(labels < len(shared), shared.take(labels, mode="clip"), labels))
+        return replace(found, classes=classes, labels=places[found.labels])
 
     def named(self, given: Catalog) -> Catalog:
         """Give classes that have only ids the names that the model knows them by."""

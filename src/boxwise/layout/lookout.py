@@ -18,14 +18,18 @@ class Lookout:
 
     def __init__(self, evidence: Evidence, squash: Squash, classes: ClassMap) -> None:
         self._evidence, self._squash, self._classes = evidence, squash, classes
-        self._class_count, self._watch = len(classes.catalog), Watch(evidence, squash)
+        self._class_count, self._watch = len(classes.catalog), self.watch()
+
+    def watch(self) -> Watch:
+        # The habits of merged classes say nothing of single images in the detector's own.
+        return Watch(Evidence() if self._classes.merges else self._evidence, self._squash)
 
     def causes(self, found: Detections) -> list[str]:
         """Say why a data set does not suit the model."""
         if len(found) and self._classes.of_catalog(found.classes).min() >= self._class_count:
             remedy = f"unless {setting('class_names')} or {setting('class_map')} matches them"
             return [f"{self._none_known(found.classes)}, {remedy}"]
-        return self._evidence.causes(found, self._squash)
+        return self._evidence.causes(self._classes.merged(found), self._squash)
 
     def check_call(self, batch: Batch, classes: np.ndarray, if_unlike: str) -> None:
         """Refuse one image that cannot be right, and warn once if many are another detector's."""

@@ -225,3 +225,12 @@ def test_damaged_links_are_refused(model, tmp_path, array):
     write_archive(path, replace(archive, arrays=archive.arrays | {array: archive.arrays[array] + 50}))
     with pytest.raises(BoxwiseError, match="damaged"):
         boxwise.load(path)
+
+
+def test_a_map_that_merges_twins_raises_no_false_alarm():
+    found, truth = with_twins(200)
+    model = Layout().fit(*boxwise.read_pair(found, truth, class_map={"bird": "drone", "kite": "drone"}))
+    new = with_twins(200, 1)[0]
+    assert model.stand_in(new) is None
+    merged = model.links.class_map.merged(new)
+    assert len(set(merged.labels[new.labels > 0])) == 1 and len(set(merged.labels)) == 2
