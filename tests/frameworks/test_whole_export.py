@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from ultralytics import RTDETR, YOLO
-from untrained import untrained
+from untrained import SIDE, untrained
 
 import boxwise
 from boxwise.adapters.ultralytics import attach, raw_boxes
@@ -27,7 +27,7 @@ def fitted(yolo, truth_near):
 def test_an_attached_model_goes_into_the_export(pictures, truth_near, architecture, options):
     yolo = untrained(architecture, classes=1)
     attach(yolo, model := fitted(yolo, truth_near))
-    asked = {"source": "photo.jpg", "conf": 0.02, "max_det": 5, "rect": False, "verbose": False}
+    asked = {"source": "photo.jpg", "conf": 0.02, "max_det": 5, "rect": False, "imgsz": SIDE, "verbose": False}
     (expected,) = yolo.predict(**asked)
     whole = (RTDETR if "detr" in architecture else YOLO)(yolo.export(format="onnx", **options))
     (result,) = whole.predict(**asked)
