@@ -4,12 +4,12 @@ from xml.etree import ElementTree
 import numpy as np
 
 from boxwise import Catalog
-from boxwise.joint.pictures import Link, links, save_pictures
+from boxwise.joint.pictures import KernelLink, links, save_pictures
 
 
 def test_links_are_relative_to_the_regions_and_point_at_the_class_that_is_helped():
     weights = np.array([[0.9, 0.09, 0.01, 0], [0, 0.03, 0.97, 0], [1, 0, 0, 0]])
-    assert [Link(*link[:2], round(link.strength, 6)) for link in links(weights)] == [Link(1, 0, 0.1)]
+    assert [KernelLink(*link[:2], round(link.strength, 6)) for link in links(weights)] == [KernelLink(1, 0, 0.1)]
 
 
 def test_class_names_stay_text(model, tmp_path):

@@ -28,6 +28,8 @@ SHIFTS = {
 class HatsNeedHeads:
     """Scores a hat 0.4 above a head, and otherwise as given."""
 
+    links = None
+
     def apply(self, found, max_boxes=None):
         has_head = np.bincount(found.image_index, found.labels == 0, len(found.images)) > 0
         raised = has_head[found.image_index] & (found.boxes[:, 1] == 200)

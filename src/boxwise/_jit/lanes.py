@@ -25,7 +25,7 @@ from boxwise._jit.values import (
     INT64,
     INTEGERS,
     LanesType,
-    Table,
+    LaneTable,
     Value,
     formula,
     llvm_function,
@@ -122,19 +122,19 @@ total, highest = formula(lambda lanes: _folded(lanes, np.add)), formula(lambda l
 
 
 @formula
-def load(table: Table, row: Value, column: Value) -> Value:
+def load(table: LaneTable, row: Value, column: Value) -> Value:
     """Return `table[row, column : column + 8]`."""
     return table[row, column]
 
 
 @formula
-def store(table: Table, row: Value, column: Value, lanes: Value) -> None:
+def store(table: LaneTable, row: Value, column: Value, lanes: Value) -> None:
     """Set `table[row, column : column + 8]`."""
     table[row, column] = lanes
 
 
 @formula
-def gather(table: Table, row: Value, column: Value, steps: Value) -> Value:
+def gather(table: LaneTable, row: Value, column: Value, steps: Value) -> Value:
     """Return the items that lie `steps` places after `table[row, column]`."""
     builder, start = steps.builder, table.address(row, column, FLOAT)
     places, lanes = builder.fptosi(steps.code, INTEGERS), FLOATS(ir.Undefined)

@@ -82,7 +82,7 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         return (builder.fptrunc if code.type == DOUBLE else widen)(code, kind)
 
 
-class Table:
+class LaneTable:
     """A C-ordered float32 table in a formula. `table[row, column]` is the eight items from there on."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, code: Any) -> None:
@@ -196,7 +196,7 @@ def _unpacked(context: Any, builder: Any, kind: Any, code: Any) -> Any:
         items = [_unpacked(context, builder, item, builder.extract_value(code, at)) for at, item in enumerate(kind)]
         return kind.instance_class(*items) if hasattr(kind, "instance_class") else tuple(items)
     if isinstance(kind, types.Array):
-        return (Integers if kind == types.int64[::1] else Table)(context, builder, kind, code)
+        return (Integers if kind == types.int64[::1] else LaneTable)(context, builder, kind, code)
     if isinstance(kind, types.Integer):
         code = context.cast(builder, code, kind, types.int64)
     return None if kind == types.none else Value(builder, code)

@@ -69,20 +69,20 @@ def join_folds(folds: np.ndarray, outputs: list[Detections], like: Detections) -
 Family = Callable[[HandMade], bool]
 FAMILIES: dict[str, Family] = {
     # With several sources, NMS may use them all, or only the best.
-    "nms": lambda rule: rule.method == "nms" and not rule.vote and FAMILIES["plain"](rule),
-    "pooled": lambda rule: rule == HandMade("nms", rule.setting),
-    "agnostic": lambda rule: rule.method == "agnostic",
-    "soft": lambda rule: rule.method == "soft" and not rule.vote and FAMILIES["plain"](rule),
-    "voting": lambda rule: bool(rule.vote) and FAMILIES["plain"](rule),
-    "plain": lambda rule: not rule.fuse and rule.seam == 1,
-    "seam": lambda rule: rule.seam < 1,
-    "fusion": lambda rule: bool(rule.fuse),
-    "any": lambda rule: True,
+    "nms": lambda method: method.method == "nms" and not method.vote and FAMILIES["plain"](method),
+    "pooled": lambda method: method == HandMade("nms", method.setting),
+    "agnostic": lambda method: method.method == "agnostic",
+    "soft": lambda method: method.method == "soft" and not method.vote and FAMILIES["plain"](method),
+    "voting": lambda method: bool(method.vote) and FAMILIES["plain"](method),
+    "plain": lambda method: not method.fuse and method.seam == 1,
+    "seam": lambda method: method.seam < 1,
+    "fusion": lambda method: bool(method.fuse),
+    "any": lambda method: True,
 }
 
 
 class Tuner:
-    """Tries the hand-made rules on paired data, and picks a family's best by AP: on all images, and for each fold.
+    """Tries the hand-made methods on paired data, and picks a family's best by AP: on all images, and for each fold.
 
     `found` has probabilities as scores, and is settled by `sources`. Only data with windows has the family "seam",
     and only data with several sources has "fusion".
@@ -99,10 +99,10 @@ class Tuner:
         self.squash = Squash.fit(found, truth)
         self.found = replace(found, scores=self.squash(found.scores), extras=source_extras(found))
         self.judge, self.groups, self.folds = Judge(found, truth), groups, groups.folds(seed)
-        # For each rule: its AP without each fold in turn, then on all images.
+        # For each method: its AP without each fold in turn, then on all images.
         self._aps: dict[HandMade, list[float]] = {}
         voted: tuple[Method, ...] = ("nms", "soft")
-        with progress("Tuning the hand-made rules", None):
+        with progress("Tuning the hand-made methods", None):
             self.measure(HandMade(method, setting) for method, grid in _GRIDS.items() for setting in grid)
             self.measure(replace(self.best(method), vote=vote) for method in voted for vote in _VOTE_IOUS)
             # Voting pulls duplicates together, which shifts the best setting before it.
@@ -111,20 +111,20 @@ class Tuner:
             if self.sources:
                 tune_merges(self)
 
-    def measure(self, rules: Iterable[HandMade], over: HandMade | None = None) -> None:
+    def measure(self, methods: Iterable[HandMade], over: HandMade | None = None) -> None:
         """Add these methods to those that `best` picks from; with `over`, only those that beat it without any fold."""
         whole, bare = Batch.of(self.found), replace(self.found, extras={})
 
-        def aps(rule: HandMade) -> list[float]:
-            rows, boxes, scores = rule.run_all(whole, self.judge.limit)
+        def aps(method: HandMade) -> list[float]:
+            rows, boxes, scores = method.run_all(whole, self.judge.limit)
             ranking = self.judge.rank(bare.take(rows, boxes=boxes, scores=scores))
             subsets = [self.folds != fold for fold in range(self.folds.max() + 1)]
             return [self.judge.ap(ranking, images)[0] for images in [*subsets, None]]
 
-        new = [rule for rule in rules if rule not in self._aps]
-        for rule, figures in zip(new, in_threads(aps, new), strict=True):
+        new = [method for method in methods if method not in self._aps]
+        for method, figures in zip(new, in_threads(aps, new), strict=True):
             if over is None or np.all(np.greater(figures, self._aps[over])):
-                self._aps[rule] = figures
+                self._aps[method] = figures
 
     def has(self, family: str) -> bool:
         return any(map(FAMILIES[family], self._aps))
@@ -134,10 +134,10 @@ class Tuner:
         return replace(self.best(family), sources=self.sources, squash=self.squash)
 
     def best(self, family: str, without_fold: int = -1) -> HandMade:
-        return max(filter(FAMILIES[family], self._aps), key=lambda rule: self._aps[rule][without_fold])
+        return max(filter(FAMILIES[family], self._aps), key=lambda method: self._aps[method][without_fold])
 
     def held_out(self, family: str) -> Detections:
-        """Return each fold's output under the rule that did best on the other folds."""
+        """Return each fold's output under the method that did best on the other folds."""
         outputs = [
             self.best(family, fold).apply(self.found.take_images(np.flatnonzero(self.folds == fold)), self.judge.limit)
             for fold in range(self.folds.max() + 1)

@@ -20,7 +20,7 @@ class BoxWires:
         rows: where each box is in the graph's input.
         labels: positions in the model's catalog, or past its end.
         classes: the ids to answer with.
-        origin: the fields of `Origin`, in a learned model of several sources.
+        origin: the fields of `Provenance`, in a learned model of several sources.
     """
 
     box: Box

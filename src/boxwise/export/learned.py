@@ -20,7 +20,7 @@ from boxwise.layout.learned.features import LOGIT_SCALE, log_odds
 from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.pipeline import SEARCH
 from boxwise.layout.learned.prune import FEWEST_CANDIDATES, room_for
-from boxwise.layout.learned.subjects import LOOKED_AT, Candidate, Item, Origin, Pair, Reduction, Scene, Standing
+from boxwise.layout.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Provenance, Reduction, Scene, Standing
 from boxwise.layout.learned.weights import Weights
 from boxwise.ops.geometry import intersection
 
@@ -63,7 +63,7 @@ def _scene(found: BoxWires, size: Wire, nms_iou: float) -> Scene:
 
 
 def _item(boxes: BoxWires, ranks: Wire) -> Item:
-    return Item(boxes.box, boxes.scores, boxes.labels, ranks, boxes.origin and Origin(*boxes.origin))
+    return Item(boxes.box, boxes.scores, boxes.labels, ranks, boxes.origin and Provenance(*boxes.origin))
 
 
 def _reducer(candidates: BoxWires, ranks: Wire, found: BoxWires, views: BoxWires | None) -> Callable[[Reduction], Wire]:

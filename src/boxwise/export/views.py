@@ -12,7 +12,7 @@ from boxwise.export.pairs import touching
 from boxwise.export.sources import size_seen
 from boxwise.export.suppress import survives
 from boxwise.export.wires import FLOAT, INT, Wire, floats, take
-from boxwise.layout.learned.subjects import Item, Origin
+from boxwise.layout.learned.subjects import Item, Provenance
 from boxwise.layout.learned.views import JOINING_IOU, JOINING_ROUNDS, LEADER_IOU, agreement, placed, trusted_score
 from boxwise.ops.geometry import Box
 
@@ -52,7 +52,7 @@ def _joined(leaders: BoxWires) -> tuple[Box, Wire]:
     edges, moved = [], []
     for edge in range(4):
         beyond = (other.box[edge] - own.window[edge]) * (1.0 if edge > 1 else -1.0) > 0.0
-        merit = np.where(eligible & beyond & Origin(*own.origin).is_cut(edge), agreeing * other.scores, 0.0)
+        merit = np.where(eligible & beyond & Provenance(*own.origin).is_cut(edge), agreeing * other.scores, 0.0)
         best = totals(merit, owners, leaders.count, "max")
         partners = totals(np.where(merit == best[owners], places, 0), owners, leaders.count, "max").astype(INT)
         partners = np.where(best > 0.0, partners, leaders.places)

@@ -36,7 +36,7 @@ class Category(msgspec.Struct, gc=False):
     name: str | int | None = None
 
 
-class DataSet(msgspec.Struct):
+class CocoFile(msgspec.Struct):
     annotations: msgspec.Raw = msgspec.Raw(b"[]")
     images: list[Image] | None = None
     categories: list[Category] | None = None
@@ -44,7 +44,7 @@ class DataSet(msgspec.Struct):
 
 def read_lists(path: Path) -> tuple[Catalog, np.ndarray, Catalog]:
     """Return a data set's images, their sizes and its classes, without parsing its boxes."""
-    data = decode_coco(utf8_bytes(path), DataSet | list[msgspec.Raw], path)
+    data = decode_coco(utf8_bytes(path), CocoFile | list[msgspec.Raw], path)
     if isinstance(data, list) or data.images is None:
         raise BoxwiseError(f"{path} has no list of images. Give the COCO file of the truth.")
     images, sizes, _ = _listed_images(data.images, path)
@@ -61,9 +61,9 @@ def read(path: Path, hints: Hints) -> BoxSet:
                 from boxwise.formats.frames import from_frame, from_records
 
                 return from_frame(from_records(records), hints, str(path), lambda row: f"item {row + 1}")
-        data, within = DataSet(msgspec.Raw(content)), "$"
+        data, within = CocoFile(msgspec.Raw(content)), "$"
     else:
-        data, within = decode_coco(content, DataSet, path), "$.annotations"
+        data, within = decode_coco(content, CocoFile, path), "$.annotations"
         if data.images is None and len(data.annotations) == 2:
             raise BoxwiseError(f"{path} is JSON, but has no images or annotations. Export the boxes as COCO JSON.")
     columns, of_objects = _columns(data.annotations, path, within, hints)
@@ -107,7 +107,7 @@ def _rotation(attributes: Any) -> float:
     return float(degrees) if isinstance(degrees, int | float) and abs(degrees) <= 720 else 0.0
 
 
-def _refuse_federated(data: DataSet, columns: Columns, path: Path) -> None:
+def _refuse_federated(data: CocoFile, columns: Columns, path: Path) -> None:
     """LVIS lists the classes that were looked for in each image. A box of another class there is no mistake."""
     images = [
         image for image in data.images or () if image.neg_category_ids is not None or image.not_exhaustive_category_ids

@@ -26,14 +26,14 @@ _OPTIONAL = {"file_name": str | None, "category_name": str | None}
 _OF_OBJECTS = _OPTIONAL | {"area": float | None, "iscrowd": bool | float | None, "attributes": Any}
 
 
-class Row(msgspec.Struct, gc=False):
+class CocoRow(msgspec.Struct, gc=False):
     image_id: Key
     category_id: Key
     bbox: Bbox
     score: float | None = None
 
 
-OWN_KEYS = (*Row.__struct_fields__, *_OPTIONAL)
+OWN_KEYS = (*CocoRow.__struct_fields__, *_OPTIONAL)
 
 
 def decode_coco(content: Any, kind: Any, path: Path, within: str = "$") -> Any:
@@ -57,7 +57,7 @@ def columns_of(content: Any, path: Path, within: str, of_objects: bool) -> Colum
 
 def _further_keys(items: list[msgspec.Raw], path: Path) -> tuple[str, ...]:
     records = msgspec.json.decode(msgspec.json.encode(items), type=list[dict[str, msgspec.Raw]])
-    keys = tuple(key for key in dict.fromkeys(chain.from_iterable(records)) if key not in Row.__struct_fields__)
+    keys = tuple(key for key in dict.fromkeys(chain.from_iterable(records)) if key not in CocoRow.__struct_fields__)
     if len(keys) > 1000 or re.search(r'["\\\x00-\x1f]', "".join(keys)):
         raise BoxwiseError(f"{path}: its boxes have over 1,000 keys, or a key with quotes or control characters.")
     return keys
@@ -68,7 +68,7 @@ def _row_type(keys: tuple[str, ...], of_objects: bool) -> Any:
     names, types = {f"key{at}": key for at, key in enumerate(keys)}, _OF_OBJECTS if of_objects else _OPTIONAL
     fields: list[Any] = [(name, types.get(key, Any), None) for name, key in names.items()]
     return msgspec.defstruct(
-        "Box", fields, bases=(Row,), rename=names.get, forbid_unknown_fields=not of_objects, gc=False
+        "Box", fields, bases=(CocoRow,), rename=names.get, forbid_unknown_fields=not of_objects, gc=False
     )
 
 

@@ -37,7 +37,7 @@ class Lists(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Part:
+class ParquetPart:
     """A file of a table. `partition` holds the columns that its folders' names give, such as class=dog."""
 
     file: Path
@@ -61,10 +61,10 @@ class Part:
         return rows.with_columns(pl.lit(given[0], given.dtype).alias(given.name) for given in added)
 
 
-def parts_of(path: Path) -> list[Part]:
+def parts_of(path: Path) -> list[ParquetPart]:
     """Return the file itself, or a folder's parts in order."""
     if not path.is_dir():
-        return [Part(path, pl.DataFrame())]
+        return [ParquetPart(path, pl.DataFrame())]
     if (path / "_delta_log").is_dir():
         raise BoxwiseError(f"{path} is a Delta table, whose old files hold deleted rows. Write it as plain Parquet.")
     # As in Spark and Hive, a name that starts with _ marks unfinished work or notes.
@@ -82,7 +82,7 @@ def parts_of(path: Path) -> list[Part]:
         {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)} for name in names
     ]
     partitions = pl.DataFrame(_partition_column(key, settings) for key in dict.fromkeys(chain.from_iterable(settings)))
-    return [Part(path / name, partitions[at : at + 1]) for at, name in enumerate(names)]
+    return [ParquetPart(path / name, partitions[at : at + 1]) for at, name in enumerate(names)]
 
 
 def _partition_column(key: str, settings: list[dict[str, str]]) -> pl.Series:

@@ -28,7 +28,7 @@ from boxwise.pairing.names import IMAGE_SUFFIXES, without_suffix
 _PREFIX = re.compile(r"^(comp\d_([0-9a-f-]{36}_)?)?det_[A-Za-z0-9]+_")
 
 
-class Likeness(IntEnum):
+class NameLikeness(IntEnum):
     """How much some names look like those of images, and not of classes."""
 
     WORDS = 0
@@ -38,18 +38,20 @@ class Likeness(IntEnum):
     FILE_NAMES = 4
 
 
-def _likeness(names: Sequence[str]) -> Likeness:
+def _likeness(names: Sequence[str]) -> NameLikeness:
     def most(pattern: str) -> bool:
         return 2 * sum(bool(re.search(pattern, name.lower())) for name in names) > len(names)
 
     # The second is a table without a header, whose lines start with an image and a class.
     if most(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b|^[^\s,;]*\d\d[\s,;]"):
-        return Likeness.FILE_NAMES
+        return NameLikeness.FILE_NAMES
     if most(r"^(0|[1-9]\d?\d?)(\.0*)?$"):
-        return Likeness.SMALL_NUMBERS
+        return NameLikeness.SMALL_NUMBERS
     if most(r"\d"):
-        return Likeness.NUMBERED
-    return Likeness.SHARED_START if len(names) > 2 and len({name[:3] for name in names}) == 1 else Likeness.WORDS
+        return NameLikeness.NUMBERED
+    return (
+        NameLikeness.SHARED_START if len(names) > 2 and len({name[:3] for name in names}) == 1 else NameLikeness.WORDS
+    )
 
 
 def _file_names(listing: Listing) -> list[str]:
@@ -60,7 +62,7 @@ def has_prefix(listing: Listing) -> bool:
     return bool(listing.files) and all(_PREFIX.match(basename(file)) for file in listing.files)
 
 
-def _both_likenesses(words: Words, listing: Listing) -> tuple[Likeness, Likeness]:
+def _both_likenesses(words: Words, listing: Listing) -> tuple[NameLikeness, NameLikeness]:
     """Per-image files have lines of the same shape. Only the names say which are images: first words, or files."""
     firsts = words.names_before(min(words.usual_tail, 5))[0].names or ()
     return _likeness(firsts[:200]), _likeness(_file_names(replace(listing, files=listing.files[:200])))
@@ -70,8 +72,8 @@ def first_words_are_images(words: Words, listing: Listing) -> bool:
     firsts, files = _both_likenesses(words, listing)
     if has_prefix(listing):
         named_as_files = not set(words.names_before(5)[0].keys).isdisjoint(_file_names(listing))
-        return firsts > Likeness.WORDS or not (named_as_files or files >= Likeness.SHARED_START)
-    return firsts == Likeness.FILE_NAMES or (firsts >= Likeness.SHARED_START and files == Likeness.WORDS)
+        return firsts > NameLikeness.WORDS or not (named_as_files or files >= NameLikeness.SHARED_START)
+    return firsts == NameLikeness.FILE_NAMES or (firsts >= NameLikeness.SHARED_START and files == NameLikeness.WORDS)
 
 
 def _checks(words: Words) -> Iterator[Check]:
@@ -93,7 +95,7 @@ def _doubt(words: Words, listing: Listing, hints: Hints) -> str:
     if np.mean(words.widths > 6) > 0.5 or list(listing.names) == [""]:
         return "it is not named like comp4_det_test_CLASS.txt"
     firsts, files = _both_likenesses(words, listing)
-    by_image = files > firsts and (firsts < Likeness.SHARED_START or files == Likeness.FILE_NAMES)
+    by_image = files > firsts and (firsts < NameLikeness.SHARED_START or files == NameLikeness.FILE_NAMES)
     return "its files are named after images" if by_image or listing.images else ""
 
 

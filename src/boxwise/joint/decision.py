@@ -61,7 +61,7 @@ class ScoreScale:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ClassEvidence:
     """What is known of each image and class. Margins are (images, classes, 2), for BOX and PRESENCE.
 
     Attributes:

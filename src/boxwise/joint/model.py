@@ -29,7 +29,7 @@ from boxwise.joint.references import BATCH, References, build_kernels, kernel_bu
 from boxwise.joint.regions import Regions, best_rows, labels_among, learn_windows, search_windows
 from boxwise.joint.scorer import Calibrator, calibrate_all, probabilities_under
 from boxwise.joint.sift import DESCRIPTOR_LENGTH
-from boxwise.joint.training import FOLDS, Classifiers, Examples, train_classifiers
+from boxwise.joint.training import FOLDS, Classifiers, RegionExamples, train_classifiers
 from boxwise.joint.windows import weight_count
 from boxwise.joint.words import Bag, WordReader
 from boxwise.pairing.names import some
@@ -229,7 +229,7 @@ class JointDetector(RemembersImages):
         """Train every weighting on one set of kernels, whose memory is free again on return."""
         remark("Computing kernels.")
         kernels, references = build_kernels(bags, regions.boxes, self.settings.words, count, self.settings.seed)
-        examples, trained = Examples(kernels, answers.right, answers.counted, folds), {}
+        examples, trained = RegionExamples(kernels, answers.right, answers.counted, folds), {}
         for name in dict.fromkeys(("separate", self.weighting, *self._also)):
             remark(f"Training with {name} weights.")
             present = answers.right[..., PRESENCE]

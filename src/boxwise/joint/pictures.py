@@ -21,7 +21,7 @@ _LINK_COLOUR, _JOINT_COLOUR = "#2b6cb0", "#111111"
 _CURVE_COLOURS = {"separate": "#2b6cb0", "candidates": "#999999"}
 
 
-class Link(NamedTuple):
+class KernelLink(NamedTuple):
     """The region of class `source` is used to predict class `target`; both are positions in the model's classes."""
 
     source: int
@@ -34,11 +34,11 @@ def relative_weights(weights: np.ndarray) -> np.ndarray:
     return weights[:, 1:] / weights[:, 1:].sum(axis=1, keepdims=True).clip(1e-12)
 
 
-def links(weights: np.ndarray, threshold: float = LINK_THRESHOLD) -> list[Link]:
+def links(weights: np.ndarray, threshold: float = LINK_THRESHOLD) -> list[KernelLink]:
     """Return the dependencies between different classes whose relative weight reaches `threshold`, strongest first."""
     relative = relative_weights(weights)
     pairs = np.argwhere((relative >= threshold) & (relative > 0) & ~np.eye(len(relative), dtype=bool)).tolist()
-    found = [Link(source, target, float(relative[target, source])) for target, source in pairs]
+    found = [KernelLink(source, target, float(relative[target, source])) for target, source in pairs]
     return sorted(found, key=lambda link: -link.strength)
 
 
@@ -87,7 +87,7 @@ def draw_graph(axis: "Axes", model: "JointDetector", threshold: float = LINK_THR
     axis.set_axis_off()
 
 
-def _ring_order(count: int, found: Sequence[Link]) -> np.ndarray:
+def _ring_order(count: int, found: Sequence[KernelLink]) -> np.ndarray:
     from scipy.cluster.hierarchy import leaves_list, linkage
 
     if count < 3:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boxwise._support.archive import Archive
-from boxwise.joint.decision import BOX, SEPARATE_INPUTS, Evidence, joint_input_count
+from boxwise.joint.decision import BOX, SEPARATE_INPUTS, ClassEvidence, joint_input_count
 from boxwise.joint.held_out import Answers, HeldOut
 from boxwise.joint.regions import Regions
 from boxwise.joint.training import FOLDS, Classifiers
@@ -22,7 +22,7 @@ class Calibrator:
 
     @classmethod
     def calibrate(
-        cls, classifiers: Classifiers, heeded: np.ndarray, evidence: Evidence, answers: Answers, folds: np.ndarray
+        cls, classifiers: Classifiers, heeded: np.ndarray, evidence: ClassEvidence, answers: Answers, folds: np.ndarray
     ) -> tuple["Calibrator", np.ndarray]:
         """Fit the last step to held-out margins. Also returns probabilities for which that step was held out too."""
         evidence = replace(evidence, heeded=heeded)
@@ -33,7 +33,7 @@ class Calibrator:
             chances[unseen] = evidence.probabilities(factors)[unseen]
         return cls(classifiers, heeded, evidence.fit(answers.right, answers.counted), answers.measure(chances)), chances
 
-    def probabilities(self, evidence: Evidence) -> np.ndarray:
+    def probabilities(self, evidence: ClassEvidence) -> np.ndarray:
         return replace(evidence, heeded=self.heeded).probabilities(self.factors)
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
@@ -62,7 +62,7 @@ def probabilities_under(
 ) -> list[np.ndarray]:
     """Return each weighting's probabilities from its margins. Separate training comes first, and informs the rest."""
     separate, *others = scorers.values()
-    alone = Evidence(regions, scores, margins[0])
+    alone = ClassEvidence(regions, scores, margins[0])
     chances = separate.probabilities(alone)
     joint = zip(others, margins[1:], strict=True)
     return [chances, *(scorer.probabilities(_with_joint(alone, chances, own)) for scorer, own in joint)]
@@ -78,7 +78,7 @@ def calibrate_all(
     folds: np.ndarray,
 ) -> dict[str, Calibrator]:
     """Fit what `probabilities_under` applies, to each weighting's held-out margins."""
-    alone, scorers = Evidence(regions, scores, margins[0]), {}
+    alone, scorers = ClassEvidence(regions, scores, margins[0]), {}
     for (name, classifiers), own in zip(trained.items(), margins, strict=True):
         # A fixed weight of 0 forbids a look at that class. A learned one says only that its words do not help.
         allowed = (classifiers.weights[:, 1:] > 0) | (name == "learned")
@@ -92,6 +92,6 @@ def calibrate_all(
     return scorers
 
 
-def _with_joint(separate: Evidence, chances: np.ndarray, margins: np.ndarray) -> Evidence:
+def _with_joint(separate: ClassEvidence, chances: np.ndarray, margins: np.ndarray) -> ClassEvidence:
     """Add joint margins to the evidence of separate training, given the probabilities that came of that."""
     return replace(separate, joint=margins, rivals=chances[..., BOX])

@@ -21,7 +21,7 @@ _BYTES_PER_PAIR = 16
 
 
 @dataclass(frozen=True)
-class Examples:
+class RegionExamples:
     """The kernels' rows. `answers` and `counted` are (rows, classes, 2), for the box and for the class's presence."""
 
     kernels: Kernels
@@ -53,7 +53,7 @@ class Classifiers:
 
 
 def train_classifiers(
-    examples: Examples, weights: np.ndarray | None, cost: float, references: int, budget: float
+    examples: RegionExamples, weights: np.ndarray | None, cost: float, references: int, budget: float
 ) -> list[Classifiers]:
     """Return classifiers for these weights, or for learned ones: a set without each fold, then one of all rows."""
     # Applying a model needs no scikit-learn, which takes a second to import.

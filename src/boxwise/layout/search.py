@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwise._jit.compiling import step
 from boxwise._jit.lanes import WIDTH, bits, gather, lane, load, lowest_bit, multiply_add, splat, store, where
-from boxwise._jit.values import Number, Table, formula
+from boxwise._jit.values import LaneTable, Number, formula
 from boxwise.layout.classes import last_at_most
 from boxwise.layout.relations import (
     HALF,
@@ -74,7 +74,7 @@ class Search(NamedTuple):
 
 
 @formula
-def _weighed_terms(state: Table, at: Number, pair: Meeting) -> Number:
+def _weighed_terms(state: LaneTable, at: Number, pair: Meeting) -> Number:
     effect = pair.own * 0.0
     for row, term in enumerate(PAIR_TERMS.values()):
         effect = multiply_add(term(pair), state[WEIGHTS + row, at], effect)
@@ -82,13 +82,15 @@ def _weighed_terms(state: Table, at: Number, pair: Meeting) -> Number:
 
 
 @formula
-def _sum_terms(state: Table, at: Number, pair: Meeting) -> None:
+def _sum_terms(state: LaneTable, at: Number, pair: Meeting) -> None:
     for row, term in enumerate(PAIR_TERMS.values()):
         state[SUMS + row, at] += term(pair)
 
 
 @formula
-def _weigh(weights: Table, first_pair: Number, half: Number, steps: Number, cell: Number, overlap: Number) -> Number:
+def _weigh(
+    weights: LaneTable, first_pair: Number, half: Number, steps: Number, cell: Number, overlap: Number
+) -> Number:
     """Return the table's term for eight boxes, whose rows are `steps` items past the first pair."""
     near = where(cell > NEAR, gather(weights, first_pair, half + NEAR, steps), 0.0)
     overlapping = where(overlap > OVERLAP_IOU, gather(weights, first_pair, half + OVERLAP, steps), 0.0)
@@ -96,7 +98,7 @@ def _weigh(weights: Table, first_pair: Number, half: Number, steps: Number, cell
 
 
 @formula
-def _is_sheltered(weights: Table, first_pair: Number, steps: Number, pair: Meeting) -> Number:
+def _is_sheltered(weights: LaneTable, first_pair: Number, steps: Number, pair: Meeting) -> Number:
     inner, outer = (gather(weights, first_pair, half + SHELTERS, steps) > 0.0 for half in (0, HALF))
     return (inner & (pair.within >= INSIDE_SHARE)) | (outer & (pair.holding >= INSIDE_SHARE))
 

@@ -1,4 +1,4 @@
-"""The hand-made rules: NMS, Soft-NMS and box voting.
+"""The hand-made methods: NMS, Soft-NMS and box voting.
 
 Boxes are `x1 y1 x2 y2`; all arithmetic is float32. One of zero or negative size overlaps nothing.
 """

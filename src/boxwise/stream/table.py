@@ -10,7 +10,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import offsets_of
 from boxwise.formats.columns import find_box, find_roles
 from boxwise.formats.frames import from_frame
-from boxwise.formats.parquet import Part, parts_of
+from boxwise.formats.parquet import ParquetPart, parts_of
 from boxwise.formats.reading import failures_worded
 
 BATCH_ROWS = 500_000
@@ -26,7 +26,7 @@ class Table:
     """
 
     source: str
-    parts: list[Part]
+    parts: list[ParquetPart]
     offsets: np.ndarray
     header: pl.DataFrame
     roles: dict[str, str]

@@ -9,7 +9,7 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, step
 from boxwise._jit.lanes import WIDTH, highest, splat, store
-from boxwise._jit.values import Number, Table, formula
+from boxwise._jit.values import LaneTable, Number, formula
 from boxwise.layout.learned.neighbours import candidates_from, declared_for
 from boxwise.layout.learned.subjects import LOOKED_AT, Scene, Standing
 from boxwise.ops.geometry import intersection
@@ -81,7 +81,9 @@ def _rank(standings: np.ndarray, candidates: Index, chains: np.ndarray) -> None:
 
 
 @formula
-def _store_edge_inputs(inputs: Table, cells: Table, origins: Any, sums: Table, block: Number, scene: Scene) -> None:
+def _store_edge_inputs(
+    inputs: LaneTable, cells: LaneTable, origins: Any, sums: LaneTable, block: Number, scene: Scene
+) -> None:
     it = candidates_from(cells, origins, sums, block, scene)
     for edge, values in enumerate(declared_for(origins).describe_edges(it)):
         for row, value in enumerate(values):
@@ -89,7 +91,7 @@ def _store_edge_inputs(inputs: Table, cells: Table, origins: Any, sums: Table, b
 
 
 @formula
-def _store_evidence(tables: tuple, cells: Table, origins: Any, given: tuple, block: Number, scene: Scene) -> None:
+def _store_evidence(tables: tuple, cells: LaneTable, origins: Any, given: tuple, block: Number, scene: Scene) -> None:
     (sums, standings, moves), at, declared = given, block * WIDTH, declared_for(origins)
     it = candidates_from(cells, origins, sums, block, scene)
     it.standing = Standing(*(standings[row, at] for row in range(_STANDING_ROWS)))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from boxwise._jit.values import Number, formula
-from boxwise.layout.learned.subjects import Candidate, Edge, Item, Origin, Pair, Reduction, Scene, Standing, sides
+from boxwise.layout.learned.subjects import Candidate, Edge, Item, Pair, Provenance, Reduction, Scene, Standing, sides
 from boxwise.layout.learned.votes import (
     BANDS,
     BETTER_VOTE,
@@ -230,7 +230,7 @@ class Declarations:
 def reductions_of(*features: Feature) -> list[Reduction]:
     """Find what some features reduce over neighbours, by trying them on a made-up candidate."""
     asked: dict[Reduction, float] = {}
-    half, origin = np.float32(0.5), Origin(*np.zeros(len(Origin._fields)))
+    half, origin = np.float32(0.5), Provenance(*np.zeros(len(Provenance._fields)))
     it = Candidate(
         Item((0, 0, 1, 1), half, 0, 0, origin), Scene(1, 1, 1, 0, half), lambda wanted: asked.setdefault(wanted, 1)
     )

@@ -25,11 +25,11 @@ from boxwise._jit.lanes import (
     store,
     where,
 )
-from boxwise._jit.values import Number, Table, formula
+from boxwise._jit.values import LaneTable, Number, formula
 from boxwise.layout.learned.features import ONE_SOURCE, Declarations
 from boxwise.layout.learned.source_features import SEVERAL_SOURCES
-from boxwise.layout.learned.subjects import Candidate, Item, Origin, Pair, Reduction, Scene
-from boxwise.layout.learned.views import ORIGIN_ROWS, Views
+from boxwise.layout.learned.subjects import Candidate, Item, Pair, Provenance, Reduction, Scene
+from boxwise.layout.learned.views import ORIGIN_ROWS, ViewTable
 from boxwise.ops.geometry import Box, intersection
 from boxwise.ops.spatial import (
     FAR_AWAY,
@@ -53,28 +53,28 @@ _SUMS_IN_A_PASS, _SUMS_WORTH_PASSES = 6, 20
 _SCRATCH_COLUMNS = 4 * WIDTH
 
 
-class Origins(NamedTuple):
-    """One image's `Origin` tables, with a column for each slot of the raw boxes and of the candidates."""
+class Provenances(NamedTuple):
+    """One image's `Provenance` tables, with a column for each slot of the raw boxes and of the candidates."""
 
     raw: np.ndarray
     candidates: np.ndarray
 
 
-def declared_for(origins: Origins | None) -> Declarations:
+def declared_for(origins: Provenances | None) -> Declarations:
     return ONE_SOURCE if origins is None else SEVERAL_SOURCES
 
 
-def _item(read: Callable[[Any, int], Number], cells: Table, origins: Table | None) -> Item:
-    origin = origins and Origin(*(read(origins, row) for row in range(ORIGIN_ROWS)))
+def _item(read: Callable[[Any, int], Number], cells: LaneTable, origins: LaneTable | None) -> Item:
+    origin = origins and Provenance(*(read(origins, row) for row in range(ORIGIN_ROWS)))
     left, top, right, bottom, score, group, rank = (read(cells, row) for row in (X1, Y1, X2, Y2, SCORE, GROUP, RANK))
     return Item((left, top, right, bottom), score, group, rank, origin)
 
 
-def _own_items(cells: Table, origins: Any, block: Number) -> Item:
+def _own_items(cells: LaneTable, origins: Any, block: Number) -> Item:
     return _item(lambda table, row: table[row, block * WIDTH], cells, origins and origins.candidates)
 
 
-def candidates_from(cells: Table, origins: Any, sums: Table, block: Number, scene: Scene) -> Candidate:
+def candidates_from(cells: LaneTable, origins: Any, sums: LaneTable, block: Number, scene: Scene) -> Candidate:
     columns = {reduction: WIDTH * place for place, reduction in enumerate(declared_for(origins).reductions)}
     return Candidate(_own_items(cells, origins, block), scene, lambda reduction: sums[block, columns[reduction]])
 
@@ -106,7 +106,9 @@ def _reducing(among: str, field: str) -> Callable[..., None]:
     """Return the formula that reduces over the first `count` of `slots`, which are slots of `cells`."""
 
     @formula
-    def over_slots(sums: Table, block: Number, own_cells: Table, origins: Any, cells: Table, listed: tuple) -> None:
+    def over_slots(
+        sums: LaneTable, block: Number, own_cells: LaneTable, origins: Any, cells: LaneTable, listed: tuple
+    ) -> None:
         (slots, count, scratch), own = listed, _own_items(own_cells, origins, block)
         declared, zero = declared_for(origins).reductions, splat(count * 0.0)
         counts = Counter(reduction.over for reduction in declared if reduction.over.among == among)
@@ -147,7 +149,7 @@ _sum_columns = formula(lambda origins: WIDTH * len(declared_for(origins).reducti
 
 
 @formula
-def _around(cells: Table, block: Number) -> Box:
+def _around(cells: LaneTable, block: Number) -> Box:
     """Return the box around those of eight boxes that are real."""
     own = _own_items(cells, None, block)
     outwards = -own.box[0], -own.box[1], own.box[2], own.box[3]
@@ -184,7 +186,7 @@ def _walk(
 
 
 @step
-def reduce_neighbours(candidates: Index, raw: Index, origins: Origins | None) -> np.ndarray:
+def reduce_neighbours(candidates: Index, raw: Index, origins: Provenances | None) -> np.ndarray:
     """Return the `sums`."""
     sums = np.empty((candidates.cells.shape[1] // WIDTH, _sum_columns(origins)), np.float32)
     most = raw.cells.shape[1]
@@ -201,8 +203,8 @@ def _by_slot(table: np.ndarray, origins: np.ndarray, rows: np.ndarray, start: in
 
 
 @if_given
-def origins_of(views: Views, raw: Index, candidates: Index, start: int) -> Origins:
-    origins = Origins(
+def origins_of(views: ViewTable, raw: Index, candidates: Index, start: int) -> Provenances:
+    origins = Provenances(
         np.empty((ORIGIN_ROWS, raw.cells.shape[1]), np.float32),
         np.empty((ORIGIN_ROWS, candidates.cells.shape[1]), np.float32),
     )
@@ -212,7 +214,7 @@ def origins_of(views: Views, raw: Index, candidates: Index, start: int) -> Origi
 
 
 @if_given
-def reduce_views(views: Views, image: int, sums: np.ndarray, cells: np.ndarray, origins: Origins) -> None:
+def reduce_views(views: ViewTable, image: int, sums: np.ndarray, cells: np.ndarray, origins: Provenances) -> None:
     """Add to the `sums` the reductions over views."""
     first, stop = views.offsets[image], views.offsets[image + 1]
     index = build_index(views.windows[first:stop], views.channels[first:stop], np.zeros(stop - first, np.int32))

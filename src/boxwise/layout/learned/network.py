@@ -13,7 +13,7 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, step
 from boxwise._jit.lanes import WIDTH, fold, load, multiply_add, store
-from boxwise._jit.values import Number, Table, formula
+from boxwise._jit.values import LaneTable, Number, formula
 from boxwise._support.archive import Archive
 
 BLOCK = 2 * WIDTH
@@ -74,7 +74,7 @@ def in_blocks(terms: np.ndarray) -> np.ndarray:
 
 def _adding_product(transposed: bool) -> Callable[..., None]:
     @formula
-    def add_tile(out: Table, a: Table, b: Table, row: Number, left: Number, depth: Number) -> None:
+    def add_tile(out: LaneTable, a: LaneTable, b: LaneTable, row: Number, left: Number, depth: Number) -> None:
         def update(inner: Number, sums: list[Number]) -> list[Number]:
             weights = [a.item(inner, row + down) if transposed else a.item(row + down, inner) for down in range(4)]
             halves = [b[inner, left + across] for across in (0, WIDTH)]

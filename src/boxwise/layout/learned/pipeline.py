@@ -14,7 +14,7 @@ from boxwise.layout.learned.neighbours import origins_of, reduce_neighbours, red
 from boxwise.layout.learned.prune import candidates_of, count_candidates, depth_for, room_for, turn_to_log_odds
 from boxwise.layout.learned.refine import edge_moves
 from boxwise.layout.learned.score import starting_state
-from boxwise.layout.learned.views import Views, by_views
+from boxwise.layout.learned.views import ViewTable, by_views
 from boxwise.layout.learned.weights import Weights
 from boxwise.layout.search import ACTOR, EVENT_COLUMNS, FINAL, SUMS, TARGET, Search, greedy_search
 from boxwise.ops.spatial import SCORE, Index, build_index
@@ -47,7 +47,7 @@ class Trace(NamedTuple):
         return self.terms[0] > 0
 
 
-class Plan(NamedTuple):
+class RunPlan(NamedTuple):
     """All that the kernel needs beside the images."""
 
     weights: Weights
@@ -70,7 +70,7 @@ class Pipeline:
 
     def __init__(self, weights: Weights, max_boxes: int, *, sheltering: bool = False) -> None:
         self.weights, self.max_boxes, search = weights, max_boxes, SEARCH._replace(mutual=sheltering)
-        self._plan = parcelled(Plan(weights, room_for(max_boxes), search, _NO_TRACE))
+        self._plan = parcelled(RunPlan(weights, room_for(max_boxes), search, _NO_TRACE))
 
     def gains(self, batch: Batch, limit: int = 0) -> Gains:
         """Return each image's candidates, and enough of its tail to keep `limit` boxes."""
@@ -146,7 +146,7 @@ def _run_images(
     labels: np.ndarray,
     offsets: np.ndarray,
     sizes: np.ndarray,
-    views: Views | None,
+    views: ViewTable | None,
     parcel: Parcel,
     limit: int,
 ) -> Gains:

@@ -22,6 +22,8 @@ from boxwise.metrics.ranking import Ranking, gain_interval
 # In each pair, the first keeps the classes much alike, which suits a network detector. The second lets
 # them differ, as they do when each has a detector of its own, or its own habits of labelling.
 _REFINERS = Shrinkage(16, linear=40, hidden=85, per_kind=300), Shrinkage(16, linear=20, hidden=30, per_kind=25)
+# A detector of other classes has more to mend in its edges.
+_REFINERS_IF_LINKED = Shrinkage(32, linear=10, hidden=25, per_kind=100), _REFINERS[1]
 _SCORERS = (
     Shrinkage(32, linear=2, hidden=38, per_kind=130, per_pair=100),
     Shrinkage(32, linear=1, hidden=30, per_kind=7, per_pair=15),
@@ -71,7 +73,8 @@ def choose(tuner: Tuner, class_count: int, seed: int) -> tuple[Fitted, Detection
     rungs = len(_REFINERS) + len(_SCORERS) + len(_OTHER_TEMPERS)
     with progress("Learning", rungs * (tuner.folds.max() + 1) + 1) as advance:
         ladder = _Ladder(tuner, Trainer(tuner, class_count, seed), advance)
-        edges = _best(*map(ladder.refining, _REFINERS), margin=2 * noise)
+        refiners = _REFINERS if tuner.scores_are_proven else _REFINERS_IF_LINKED
+        edges = _best(*map(ladder.refining, refiners), margin=2 * noise)
         scorers = [ladder.scorer(edges, shrinkage) for shrinkage in _SCORERS]
         temper = Temper.usual(float(tuner.groups.weights.sum()), bool(tuner.sources))
         # Tempering leans on the scores as given. Where those are learned too, it must clearly win.

@@ -20,7 +20,7 @@ _SMALLEST_SIDE = 1e-6
 _LONGEST_MOVE = 4.0
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """Where a box came from, in a model of several sources. A view is one source's look through one window.
 
     All but `channel`, `window_share` and `seam_gap` are 0 or 1.

@@ -28,13 +28,13 @@ from boxwise.metrics.matching import IOU_THRESHOLDS, best_overlap, match
 _PRUNE_IOU = 0.65
 # The share of NMS's hits that may lie among the boxes too weak to be candidates.
 _TAIL_SHARE = 0.03
-# Several sources can lift a weak box, so their tail is this many times shorter.
-_SOURCES_TAIL = 10
+# Other sources or classes can lift a weak box. Where scores are learned from those, the tail is shorter.
+_TAIL_SHARE_IF_RESCORED = 0.003
 # A candidate this near an object teaches the refiner.
 _REFINABLE_IOU = 0.45
 # Of the target: a hit at IoU 0.5. The rest is the share of COCO's thresholds hit, which alone would cost AP50.
-# Agreeing sources settle most of what is a hit, which leaves more to the edges.
-_HIT_SHARE, _HIT_SHARE_OF_SOURCES = 0.4, 0.2
+# Such scores settle most of what is a hit, which leaves more to the edges.
+_HIT_SHARE, _HIT_SHARE_IF_RESCORED = 0.4, 0.2
 _REFINER_EPOCHS, _SCORER_EPOCHS, _RATE = 12, (4, 8, 8), 0.006
 
 
@@ -69,6 +69,8 @@ class Trainer:
     def __init__(self, tuner: Tuner, class_count: int, seed: int) -> None:
         found, truth, nms, limit = tuner.found, tuner.judge.truth, tuner.best("pooled"), tuner.judge.limit
         self._limit, self._seed, self._class_count = limit, seed, class_count
+        rescored = bool(tuner.sources) or not tuner.scores_are_proven
+        self._hit_share = _HIT_SHARE_IF_RESCORED if rescored else _HIT_SHARE
         trust = fit_trust(found, truth, len(tuner.sources.names) or 1) if tuner.sources else NO_TRUST
         self._declared = declared = SEVERAL_SOURCES if tuner.sources else ONE_SOURCE
         # With several sources, the refiner starts from box voting.
@@ -83,7 +85,7 @@ class Trainer:
         emphasis = (objects + 10.0) ** -0.3
         self._emphasis = (emphasis * objects.sum() / (emphasis * objects).sum()).astype(np.float32)
         plain = HandMade("nms", nms.setting).apply(replace(_as_seen(found, trust), extras={}), limit)
-        floor = self._tail_floor(plain, truth, _TAIL_SHARE / (_SOURCES_TAIL if tuner.sources else 1))
+        floor = self._tail_floor(plain, truth, _TAIL_SHARE_IF_RESCORED if rescored else _TAIL_SHARE)
         self.nms_weights = Weights(
             np.full(class_count + 1, nms.setting, np.float32),
             np.where(learned, np.cumsum(learned) - 1, -1),
@@ -152,8 +154,7 @@ class Trainer:
         chosen = chunk.found.take(rows, boxes=boxes, scores=gains)
         matches, kinds = match(chosen, chunk.truth), weights.kinds[chosen.labels]
         share_hit = np.bitwise_count(matches.hits) / len(IOU_THRESHOLDS)
-        hit_share = _HIT_SHARE_OF_SOURCES if len(weights.trust) else _HIT_SHARE
-        targets = (hit_share * (matches.hits & 1) + (1 - hit_share) * share_hit).astype(np.float32)
+        targets = (self._hit_share * (matches.hits & 1) + (1 - self._hit_share) * share_hit).astype(np.float32)
         # COCO ignores some inverted boxes, but no user wants them.
         sound = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
         judged, odds = (kinds >= 0) & ~(sound & (matches.ignored & 1 == 1)), np.exp(np.minimum(gains, 30))

@@ -1,4 +1,4 @@
-"""The stage before pruning in a model of several sources: each box's `Origin`, its calibrated score, and joined pieces.
+"""The stage before pruning, with several sources: each box's provenance and calibrated score, and joined pieces.
 
 `trust` has two rows for each source: for its looks at the whole image, and at tiles. A row holds the weights of
 `TRUST_TERMS`, and then the channel.
@@ -11,11 +11,11 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel, step
 from boxwise._jit.lanes import WIDTH, gather, store
-from boxwise._jit.values import Number, Table, formula
+from boxwise._jit.values import LaneTable, Number, formula
 from boxwise.data.batch import Batch
 from boxwise.data.sources import EVERYWHERE
 from boxwise.layout.learned.features import log_odds
-from boxwise.layout.learned.subjects import Item, Origin, sides
+from boxwise.layout.learned.subjects import Item, Provenance, sides
 from boxwise.ops.geometry import Box, area, clipped, iou
 from boxwise.ops.seams import cut_edges, on_tile, seams, size_seen
 from boxwise.ops.spatial import GROUP, SCORE, box_in, build_index, find_leaves
@@ -40,14 +40,14 @@ TRUST_TERMS: dict[str, Callable[[Item], Number]] = {
 _CHANNEL_COLUMN = len(TRUST_TERMS)
 NO_TRUST = np.empty((0, _CHANNEL_COLUMN + 1), np.float32)
 
-# `Views.origins` has a row for each field of `Origin`, then these.
-ORIGIN_ROWS = len(Origin._fields)
+# `ViewTable.origins` has a row for each field of `Provenance`, then these.
+ORIGIN_ROWS = len(Provenance._fields)
 TRUST_ROW, CALIBRATED, _BOX, _WINDOW = ORIGIN_ROWS, ORIGIN_ROWS + 1, ORIGIN_ROWS + 2, ORIGIN_ROWS + 6
-_CHANNEL, _LEADS, _JOINED, _ANY_CUT = map(Origin._fields.index, ("channel", "leads", "joined", "any_cut"))
+_CHANNEL, _LEADS, _JOINED, _ANY_CUT = map(Provenance._fields.index, ("channel", "leads", "joined", "any_cut"))
 _LEADER_IOUS = np.array([LEADER_IOU], np.float32)
 
 
-class Views(NamedTuple):
+class ViewTable(NamedTuple):
     """`origins` has a column for each row of the batch. Image `i` has the views `offsets[i]:offsets[i + 1]`."""
 
     origins: np.ndarray
@@ -55,11 +55,11 @@ class Views(NamedTuple):
     channels: np.ndarray
     offsets: np.ndarray
 
-    def origin(self, rows: np.ndarray) -> Origin:
-        return Origin(*self.origins[:ORIGIN_ROWS, rows])
+    def origin(self, rows: np.ndarray) -> Provenance:
+        return Provenance(*self.origins[:ORIGIN_ROWS, rows])
 
 
-def by_views(batch: Batch, trust: np.ndarray) -> tuple[Batch, Views]:
+def by_views(batch: Batch, trust: np.ndarray) -> tuple[Batch, ViewTable]:
     """Return the batch with joined boxes and calibrated scores, and its views."""
     count = len(batch.scores)
     sources = np.zeros(count, np.int32) if batch.sources is None else batch.sources
@@ -68,7 +68,7 @@ def by_views(batch: Batch, trust: np.ndarray) -> tuple[Batch, Views]:
     return Batch(boxes, views.origins[CALIBRATED, :count], *batch[2:5]), views
 
 
-def placed(box: Box, window: Box, size: tuple[Number, Number]) -> Origin:
+def placed(box: Box, window: Box, size: tuple[Number, Number]) -> Provenance:
     """Return what a box's window tells of its origin. It neither leads nor is joined, and has channel 0."""
     (width, height), cuts, tile = sides(box), cut_edges(box, window, size), on_tile(window, size)
     gap: Number = 1.0
@@ -77,7 +77,7 @@ def placed(box: Box, window: Box, size: tuple[Number, Number]) -> Origin:
         gap = np.minimum(gap, np.where(is_seam, np.maximum(inwards, 0.0), 1.0))
     share = np.where(tile, np.sqrt(area(box) / area(window)), 0.0)
     any_cut = cuts[0] | cuts[1] | cuts[2] | cuts[3]
-    return Origin(
+    return Provenance(
         0.0, 0.0, 0.0, np.where(tile, 1.0, 0.0), share, gap, *(np.where(cut, 1.0, 0.0) for cut in (any_cut, *cuts))
     )
 
@@ -98,12 +98,12 @@ def trusted_score(box: Item, weights: list[Number]) -> Number:
     return 1.0 / (1.0 + np.exp(-log_odds))
 
 
-def _box_from(table: Table, row: int, at: Number) -> Box:
+def _box_from(table: LaneTable, row: int, at: Number) -> Box:
     return table[row, at], table[row + 1, at], table[row + 2, at], table[row + 3, at]
 
 
 @formula
-def _place(table: Table, at: Number, size: tuple[Number, Number]) -> None:
+def _place(table: LaneTable, at: Number, size: tuple[Number, Number]) -> None:
     origin = placed(_box_from(table, _BOX, at), _box_from(table, _WINDOW, at), size)
     for row, value in enumerate(origin):
         table[row, at] = value
@@ -111,8 +111,8 @@ def _place(table: Table, at: Number, size: tuple[Number, Number]) -> None:
 
 
 @formula
-def _calibrate(table: Table, at: Number, trust: Table) -> None:
-    origin, steps = Origin(*(table[row, at] for row in range(ORIGIN_ROWS))), table[TRUST_ROW, at] * trust.columns
+def _calibrate(table: LaneTable, at: Number, trust: LaneTable) -> None:
+    origin, steps = Provenance(*(table[row, at] for row in range(ORIGIN_ROWS))), table[TRUST_ROW, at] * trust.columns
     *weights, table[_CHANNEL, at] = (gather(trust, 0, column, steps) for column in range(_CHANNEL_COLUMN + 1))
     table[CALIBRATED, at] = trusted_score(
         Item(_box_from(table, _BOX, at), table[CALIBRATED, at], 0, 0, origin), weights
@@ -205,7 +205,7 @@ def _by_views(
     windows: np.ndarray,
     trust: np.ndarray,
     leader_ious: np.ndarray,
-) -> tuple[np.ndarray, Views]:
+) -> tuple[np.ndarray, ViewTable]:
     """`windows` may have one row for all boxes."""
     joined, table = np.empty((len(boxes), 4), np.float32), np.empty((_WINDOW + 4, len(boxes) + WIDTH), np.float32)
     most, view_offsets = offsets[-1] - offsets[0], np.empty(len(offsets), np.int64)
@@ -242,4 +242,4 @@ def _by_views(
             channels[view_offsets[image] + view] = table[_CHANNEL, firsts[view]]
             for edge in range(4):
                 view_windows[view_offsets[image] + view, edge] = table[_WINDOW + edge, firsts[view]]
-    return joined, Views(table, view_windows, channels, view_offsets)
+    return joined, ViewTable(table, view_windows, channels, view_offsets)

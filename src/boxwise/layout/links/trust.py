@@ -16,7 +16,7 @@ from boxwise.metrics.matching import best_overlap
 _OBJECTS_TO_PROPOSE = 3
 _MOST_INFORMANTS = 100
 # The boxes of one object are many and alike, so weights need a far stronger prior than their count suggests.
-_RIDGE = 100.0
+_RIDGE = 400.0
 _RIDGES_OF_TERMS = (0.01, 1.0, 1.0, 1.0, 1.0)
 # Duplicates count as hits here, which flattens the odds. Votes on edges are better with a detector's contrast.
 _CONTRAST = 1.5
