@@ -106,5 +106,5 @@ class SupervisionSlicer(Slicer):
         if len(tiled):
             windows = np.round(tiled.data[_TILE_FIELD] + np.tile(tiled.xyxy[:, :2], 2))
             # An image that fits in one tile has been seen already.
-            parts.append(rows(tiled, windows)[(windows != np.array([0, 0, *size_of(image)])).any(axis=1)])
+            parts.append(rows(tiled, windows)[np.any(np.not_equal(windows, [0, 0, *size_of(image)]), axis=1)])
         return parts
