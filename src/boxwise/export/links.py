@@ -30,7 +30,7 @@ def proposed(found: BoxWires, size: Wire, links: Links) -> BoxWires:
     if links.others or np.any(table.roles == RENAMES):
         parts.append(_renamed(found, table, links.others))
     if not table.only_renames:
-        parts.append(_judged(found, size, table))
+        parts.append(_judged(found, size, table, links.header.usual_area))
     proposals = reduce(BoxWires.joined, parts) if parts else found.only(found.labels < 0)
     proposals = proposals.only(proposals.rows >= 0) if len(parts) > 1 else proposals
     return replace(proposals, classes=answered(proposals, ids_of(links.catalog)))
@@ -57,13 +57,13 @@ def _renamed(found: BoxWires, table: LinkTable, others: bool) -> BoxWires:
     return both.only(both.rows >= 0)
 
 
-def _judged(found: BoxWires, size: Wire, table: LinkTable) -> BoxWires:
+def _judged(found: BoxWires, size: Wire, table: LinkTable, usual_area: float) -> BoxWires:
     """Sum over twins in a cell for each first twin and each class that such links lead to."""
     places, links, real = _linked(found, table, table.roles != RENAMES)
     targets = np.unique(table.targets[table.roles != RENAMES])
     firsts = first_alike(*found.box, *(() if found.sources is None else (found.sources,)))
     cells = firsts[places] * len(targets) + take(np.searchsorted(targets, table.targets), links)
-    image_area = size[0] * size[1]
+    image_area = np.where(size.min() > 0.0, size[0] * size[1], usual_area)
     odds, strength, aspect, area = measures(found.box, found.scores, (image_area > 0.0) / np.maximum(image_area, 1e-20))
 
     def by_cell(by_link: np.ndarray, by_box: Any, reduction: str = "add") -> Wire:

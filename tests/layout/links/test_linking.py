@@ -7,8 +7,11 @@ from synthetic import COARSE, COARSE_CLASSES, STOCK_NAMES, made_up, stock
 
 import boxwise
 from boxwise import BoxwiseError, Catalog, Detections, Layout, MaxMarginLayout
+from boxwise.data.batch import Batch
 from boxwise.data.groups import Groups
 from boxwise.layout.links.fitting import link_classes
+from boxwise.layout.links.stage import Links, LinksHeader
+from boxwise.layout.links.table import LARGEST, LEADS, OVERSIZE, SLOPE, TERM_COUNT, LinkTable
 from boxwise.pairing import pair
 
 
@@ -234,3 +237,14 @@ def test_a_map_that_merges_twins_raises_no_false_alarm():
     assert model.stand_in(new) is None
     merged = model.links.class_map.merged(new)
     assert len(set(merged.labels[new.labels > 0])) == 1 and len(set(merged.labels)) == 2
+
+
+def test_an_image_of_unknown_size_is_taken_to_be_like_the_fitted_ones():
+    terms = np.zeros((1, TERM_COUNT))
+    terms[0, [SLOPE, OVERSIZE, LARGEST]] = 1, -2, -4
+    header, table = LinksHeader(Catalog((0,)), usual_area=640 * 480), LinkTable.of(1, terms, ([0], 0, LEADS, 0))
+    links = Links(header, Catalog((0,)), table, np.zeros(1, np.int64), False)
+    columns = np.float32([[0, 0, 400, 400]]), np.float32([0.9]), np.zeros(1, np.int32), np.array([0, 1])
+    sizes = (0, 0), (640, 480), (6400, 4800)
+    unknown, usual, large = (links.propose(Batch(*columns, np.float32([size])))[0].scores[0] for size in sizes)
+    assert unknown == usual < 0.5 < large

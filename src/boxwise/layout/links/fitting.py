@@ -236,9 +236,12 @@ class _Sides:
         copies = csr_array((np.arange(len(final.targets)) + 1, final.targets, final.starts))[places].tocoo()
         expanded = LinkTable.of(len(places), final.terms, (copies.row, *final.links(copies.data - 1)[1:]))
         aliases = self._merger.detected.take(places) if self._paired[0].classes.renaming else None
-        header = LinksHeader(
-            Catalog(original.ids, original.names), self._squash, aliases, self._listing(table, targets, finds)
+        areas = self.found.sizes.prod(axis=1)
+        usual_area, listing = (
+            float(np.median(areas[areas > 0])) if areas.any() else 0.0,
+            self._listing(table, targets, finds),
         )
+        header = LinksHeader(Catalog(original.ids, original.names), self._squash, aliases, listing, usual_area)
         return Links(header, self.catalog, expanded, plain[places], self._keep_others)
 
     def _listing(self, table: LinkTable, targets: np.ndarray, finds: Finds) -> tuple[Link, ...]:

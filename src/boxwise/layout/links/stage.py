@@ -40,12 +40,16 @@ class Link:
 
 @dataclass(frozen=True)
 class LinksHeader:
-    """All of the links but their table. `aliases` are the detector's classes as the user's options renamed them."""
+    """All of the links but their table. `aliases` are the detector's classes as the user's options renamed them.
+
+    `usual_area` is that of the fitted images, or 0. It stands in for an image whose size is not known.
+    """
 
     detector: Catalog
     squash: Squash = field(default_factory=Squash)
     aliases: Catalog | None = None
     listing: tuple[Link, ...] = ()
+    usual_area: float = 0.0
 
 
 class Links:
@@ -65,7 +69,7 @@ class Links:
         self.detector, self.squash, self.listing = header.detector, header.squash, header.listing
         self.class_map = ClassMap(header.detector, header.aliases)
         renames = LinkTable.of(len(plain), table.terms, table.links(table.roles == RENAMES))
-        self._parcel = parcelled((table, renames, others))
+        self._parcel = parcelled((table, renames, others, float(header.usual_area)))
         self._ids = np.array(range(len(catalog)) if catalog.ids is None else catalog.ids, np.int64)
         self._names = self._ids if catalog.names is None else np.array(catalog.names)
 

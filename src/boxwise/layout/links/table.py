@@ -122,12 +122,14 @@ def first_twins(boxes: np.ndarray, sources: np.ndarray, offsets: np.ndarray) -> 
 
 
 @kernel
-def measure_boxes(boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def measure_boxes(
+    boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, usual_area: float
+) -> np.ndarray:
     """Return the `measures` of each row from `offsets[0]` on, as columns, with some padding after them."""
     count = offsets[-1] - offsets[0]
     table = np.empty((6, padded(count)), np.float32)
     for image in range(len(sizes)):
-        area = sizes[image, 0] * sizes[image, 1]
+        area = sizes[image, 0] * sizes[image, 1] or np.float32(usual_area)
         per_area = np.float32(1) / area if area > 0 else np.float32(0)
         for row in range(offsets[image], offsets[image + 1]):
             at = np.uint64(row - offsets[0])
@@ -205,16 +207,17 @@ def propose(
     """Return the proposals' boxes, scores, labels and offsets, and the row that each comes from.
 
     An image's renamed boxes come first. Scores are probabilities. `parcel` holds a `LinkTable`; the same with only
-    the links that rename; and whether a class past their end passes on, as far past the end of the labels.
+    the links that rename; whether a class past their end passes on, as far past the end of the labels; and the area
+    of an image of unknown size.
     """
-    (table, renames, others), start, stop = parcel.content, offsets[0], offsets[-1]
+    (table, renames, others, usual_area), start, stop = parcel.content, offsets[0], offsets[-1]
     known, room, plain_room = len(table.starts) - 1, np.int64(0), np.int64(0)
     for row in range(start, stop):
         label, after = np.uint64(min(labels[row], known)), np.uint64(min(labels[row] + 1, known))
         room += table.starts[after] - table.starts[label]
         plain_room += renames.starts[after] - renames.starts[label] + (label == after)
     span = offsets if len(table.roles) > len(renames.roles) else offsets[:1]
-    measured = measure_boxes(boxes, scores, span, sizes[: len(span) - 1])
+    measured = measure_boxes(boxes, scores, span, sizes[: len(span) - 1], usual_area)
     judged = _judge(labels[start:stop], first_twins(boxes, sources, span), measured, table, room)
 
     most, bounds, count, done = plain_room + len(judged[0]), np.empty(len(offsets), np.int64), np.uint64(0), 0

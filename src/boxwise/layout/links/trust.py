@@ -37,14 +37,14 @@ class TrustFit:
         self._truth, sources = truth, sources_of(found).index
         firsts = first_twins(found.boxes, np.empty(0, np.int32) if sources is None else sources, found.offsets)
         heads = firsts == np.arange(len(found))
-        measured = measure_boxes(found.boxes, found.scores, found.offsets, found.sizes)[:, : len(found)]
+        measured = measure_boxes(found.boxes, found.scores, found.offsets, found.sizes, 0.0)[:, : len(found)]
         cells, shape = ((np.cumsum(heads) - 1)[firsts], found.labels), (heads.sum(), len(found.classes))
         self._odds, self._strengths = (csr_array((measured[row], cells), shape) for row in (named.ODDS, named.STRENGTH))
         self._aspects, self._areas = measured[named.LOG_ASPECT, heads], measured[named.LOG_AREA, heads]
         self._boxes = replace(found, extras={}).take(heads, classes=truth.classes, labels=np.zeros(heads.sum()))
         self._images, self._draws = self._boxes.image_index, np.random.default_rng(seed).random(len(self._boxes))
         no_scores = np.zeros(len(truth), np.float32)
-        self._object_areas = measure_boxes(truth.boxes, no_scores, truth.offsets, truth.sizes)[named.LOG_AREA]
+        self._object_areas = measure_boxes(truth.boxes, no_scores, truth.offsets, truth.sizes, 0.0)[named.LOG_AREA]
         self._hits: dict[int, np.ndarray] = {}
 
     def table(self, images: np.ndarray, finds: Finds, leads: LinkTable, labels: np.ndarray) -> LinkTable:
