@@ -10,8 +10,8 @@ import boxwise
 FOLDER = Path(__file__).parent / "models" / "format-1"
 
 
-def assert_as_saved(kept, name):
-    expected = boxwise.read_detections(FOLDER / f"{name}.csv")
+def assert_as_saved(kept, name, folder=FOLDER):
+    expected = boxwise.read_detections(folder / f"{name}.csv")
 
     def table(found):
         """Near scores may swap places on another processor, so order by image, class and edges."""
@@ -34,6 +34,13 @@ def test_a_layout_model_opens_whole_with_the_same_output(name, tmp_path):
         assert opened.rules.at_most == (("class 0002", 4),)
         assert opened.summary.images == 150
         assert opened.operating_point("best F1").met
+
+
+@pytest.mark.parametrize("name", ["linked", "merged"])
+def test_a_model_of_format_2_gives_the_same_output(name):
+    folder = FOLDER.with_name("format-2")
+    found = boxwise.read_detections(folder / f"{name}-input.csv", image_size=(640, 640))
+    assert_as_saved(boxwise.load(folder / f"{name}.boxwise").apply(found), name, folder)
 
 
 def test_a_joint_model_opens_whole_with_the_same_output():
