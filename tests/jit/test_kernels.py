@@ -82,3 +82,18 @@ def test_import_and_help_load_nothing_heavy():
         "print({'numpy', 'numba', 'matplotlib', 'polars'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("set()\n")
+
+
+def test_a_kernel_that_another_process_compiles_meanwhile_is_not_compiled_here(tmp_path):
+    (tmp_path / "user.py").write_text(
+        "import numpy\nfrom boxwise.data.arrays import as_labels\ndef use(): return as_labels(numpy.array([3, 4]))"
+    )
+    program = (
+        "import boxwise, user; from boxwise._jit.compiling import compiled_aside; from boxwise.data import arrays\n"
+        "boxwise.show_progress()\nwith compiled_aside(arrays._all_fit, user.use): print(user.use())"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "BOXWISE_THREADS": "2"}
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == ("[3 4]\n", "")

@@ -1,7 +1,10 @@
 """How kernels are compiled: without the GIL, with NumPy's arithmetic, and cached on disk."""
 
 import gc
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -12,6 +15,7 @@ from boxwise._jit.calls import Emit, teach
 from boxwise._jit.kernel_cache import KernelCache
 from boxwise._jit.libraries import KernelLibrary, StepLibrary
 from boxwise._support.progress import remark
+from boxwise._support.threads import thread_count
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,8 +42,11 @@ class _KernelCompiler(_StepCompiler):
 class _Kernel(CPUDispatcher):
     # What other kernels take it for.
     _numba_type_: Any = None
+    compiled_by: subprocess.Popen | None = None
 
     def compile(self, signature: Any) -> Any:
+        if self.compiled_by is not None:
+            self.compiled_by.wait()
         # The compiler makes millions of objects that live until it ends. Looking through them is wasted.
         collecting = gc.isenabled()
         gc.disable()
@@ -55,6 +62,25 @@ def kernel(function: Function) -> Function:
     compiled: Any = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True}, pipeline_class=_KernelCompiler)
     compiled._cache, compiled._numba_type_ = KernelCache(function), teach(function, partial(_compiled, function, {}))
     return cast(Function, compiled)
+
+
+@contextmanager
+def compiled_aside(slow: Any, use: Callable[[], Any]) -> Iterator[None]:
+    """If the kernel `slow` is not cached, let another process compile it meanwhile, by calling `use`.
+
+    Numba compiles on one core. This is for commands only: inside another program, `sys.executable` may not be Python.
+    """
+    if slow.overloads or thread_count() < 2 or not slow._cache.is_empty():
+        yield
+        return
+    program = f"import sys; sys.path[:] = sys.argv[1:]; import {use.__module__} as home; home.{use.__name__}()"
+    silent = subprocess.DEVNULL
+    with subprocess.Popen([sys.executable, "-c", program, *sys.path], stdout=silent, stderr=silent) as process:
+        slow.compiled_by = process
+        try:
+            yield
+        finally:
+            process.terminate()
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:

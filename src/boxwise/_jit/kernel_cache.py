@@ -57,12 +57,20 @@ class KernelCache(NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
-    def _name(self, signature: Any, context: Any) -> str:
+    def _stem(self) -> str:
         function = self._function
+        return f"{function.__module__}.{function.__name__}.{_source_digest(function.__module__).hex()[:16]}"
+
+    def _name(self, signature: Any, context: Any) -> str:
         checked = os.environ.get("NUMBA_BOUNDSCHECK")
         setting = signature, context.codegen().magic_tuple(), numba.__version__, sys.version, checked
-        digest = hashlib.sha256(_source_digest(function.__module__) + repr(setting).encode())
-        return f"{function.__module__}.{function.__name__}.{digest.hexdigest()[:24]}"
+        return f"{self._stem()}.{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}"
+
+    def is_empty(self) -> bool:
+        """Say whether this source of the kernel was never compiled."""
+        with suppress(Exception):
+            return not any(any(folder.glob(f"{self._stem()}.*")) for folder in cache_folders())
+        return False
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         for folder in cache_folders():

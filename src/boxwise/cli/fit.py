@@ -1,5 +1,6 @@
 """boxwise fit"""
 
+from contextlib import nullcontext
 from copy import copy
 from enum import StrEnum
 from pathlib import Path
@@ -68,6 +69,7 @@ def command(
     """Learn a detector's post-processing from labelled images that the detector was not trained on."""
     import boxwise
     from boxwise._support.files import check_model_path
+    from boxwise.layout.learned.pipeline import compiling_meanwhile
     from boxwise.stream import read_for_fit
 
     detections = one_or_several(files)
@@ -84,10 +86,12 @@ def command(
         return copy(blank).fit(found, labelled, groups=groups, empty_images=empty_images, **options)
 
     opening = detector_keywords(None, input_size, layout, pixels)
-    if run := DetectorRun.wanted(detections, truth, reading, view_keywords(views, tile_size, overlap), budget, opening):
-        model = run.fitted(fit)
-    else:
-        model = fit(*read_for_fit(detections, truth, reading=reading.keywords(), seed=seed))
+    with compiling_meanwhile() if method is Method.learned else nullcontext():
+        viewing = view_keywords(views, tile_size, overlap)
+        if run := DetectorRun.wanted(detections, truth, reading, viewing, budget, opening):
+            model = run.fitted(fit)
+        else:
+            model = fit(*read_for_fit(detections, truth, reading=reading.keywords(), seed=seed))
     model.save(output)
     print(model.summary)
     if (point := model.operating_point("best F1")).met:

@@ -1,21 +1,24 @@
 """The learned model's stages, in order: prune, evidence, refine, score, search. Training and use share this kernel."""
 
 import math
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
 
-from boxwise._jit.compiling import inlined, kernel
+from boxwise._jit.compiling import compiled_aside, inlined, kernel
 from boxwise._jit.lanes import WIDTH
 from boxwise._jit.parcels import Parcel, parcelled
 from boxwise.data.batch import Batch
 from boxwise.layout.learned.evidence import describe_edges, move_and_describe, scene_of
 from boxwise.layout.learned.neighbours import origins_of, reduce_neighbours, reduce_views
+from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.prune import candidates_of, count_candidates, depth_for, room_for, turn_to_log_odds
 from boxwise.layout.learned.refine import edge_moves
 from boxwise.layout.learned.score import starting_state
 from boxwise.layout.learned.views import ViewTable, by_views
 from boxwise.layout.learned.weights import Weights
+from boxwise.layout.relations import PairTable
 from boxwise.layout.search import ACTOR, EVENT_COLUMNS, FINAL, SUMS, TARGET, Search, greedy_search
 from boxwise.ops.spatial import SCORE, Index, build_index
 from boxwise.ops.suppress import survivors
@@ -94,6 +97,17 @@ class Pipeline:
             if (event_count := trace.event_count[0]) <= len(trace.events):
                 used = [table[:, : len(gains[0])] for table in tables]
                 return gains, Trace._make([*used, trace.events[:event_count], trace.event_count])
+
+
+def compiling_meanwhile() -> AbstractContextManager[None]:
+    """This kernel is half of all that a first fit compiles, and the last that it needs."""
+    return compiled_aside(_run_images, _run_on_nothing)
+
+
+def _run_on_nothing() -> None:
+    network, one = Network.linear(1, 1, np.zeros(1)), np.zeros(1, np.float32)
+    weights = Weights(one, np.zeros(1, np.int64), one, network, network, PairTable.empty(0))
+    Pipeline(weights, 1).gains(Batch(_NO_TABLE, one, one.astype(np.int32), np.zeros(1, np.int64), _NO_TABLE))
 
 
 @inlined
