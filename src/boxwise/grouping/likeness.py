@@ -1,9 +1,6 @@
 """Linking images whose boxes are more alike than chance allows."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from boxwise.grouping.sketch import OBJECTS, Sketch, gaps, reach
 
@@ -22,6 +19,9 @@ _MOST_COMPARED = 256
 
 def components(count: int, links: np.ndarray) -> np.ndarray:
     """Number the sets of images that (2, links) connects."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), (count, count))
     return connected_components(graph, directed=False)[1]
 
@@ -86,6 +86,8 @@ class Likeness:
 
     def _candidates(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the pairs that have a like box, by first image and then by promise, and how each is mirrored."""
+        from scipy.spatial import KDTree
+
         sketch, count = self._sketch, len(self._sketch.used)
         images, signs, points = np.nonzero(sketch.used)[0], sketch.centres[sketch.used] > 0, _untied(sketch.points())
         if len(points) < 2:
@@ -101,6 +103,8 @@ class Likeness:
 
 def copy_weights(sketch: Sketch, groups: np.ndarray) -> np.ndarray:
     """Return each image's weight: the mean, over its objects, of 1 / how often its group shows that same box."""
+    from scipy.spatial import KDTree
+
     sizes = np.bincount(groups)[groups]
     counted = ((np.arange(sketch.used.shape[1]) < OBJECTS) | ~sketch.used[:, :1]) & (sizes > 1)[:, None]
     sketch = sketch._replace(used=sketch.used & counted)

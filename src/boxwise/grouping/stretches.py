@@ -1,8 +1,6 @@
 """Cutting sequences into stretches of time, for figures that need hold for the same scenes only."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 # Enough to resample, and few enough that most frames lie far from a cut.
 STRETCHES = 12
@@ -10,6 +8,9 @@ STRETCHES = 12
 
 def in_time(name_ranks: np.ndarray, links: np.ndarray) -> np.ndarray:
     """Return each image's place in time: by name, as listed, or along the links, whichever keeps like images close."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
     count = len(name_ranks)
     graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), (count, count)).tocsr()
     along_links = np.argsort(reverse_cuthill_mckee(graph))

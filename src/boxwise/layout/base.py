@@ -89,6 +89,8 @@ class LayoutModel(RemembersImages, ABC):
     kind: ClassVar[str]
     sources = SourceMap()
     links: Links | None = None
+    # Whether `_gains` returns every likely box at any limit.
+    _ranks_all_likely = False
     catalog = summary = max_boxes = squash = rules = table = read_with = cast(Any, _SetByFit())
     _class_map = _detector_map = _counts = _any_score = _evidence = _fitted = catalog
     pair_counts: np.ndarray
@@ -287,7 +289,7 @@ class LayoutModel(RemembersImages, ABC):
             if self._enforcer.drops_boxes:
                 gains[self._enforcer.blame(rows, boxes, gains, batch.labels, batch.offsets) >= 0] = -np.inf
             kept, crowded = finish(rows, boxes, gains, batch.labels, batch.offsets, self._knots, floors, most, exempt)
-            if not crowded or depth == MAX_BOXES_PER_IMAGE:
+            if not crowded or depth == MAX_BOXES_PER_IMAGE or self._ranks_all_likely:
                 return kept
             depth = MAX_BOXES_PER_IMAGE
 

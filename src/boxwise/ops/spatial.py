@@ -112,16 +112,28 @@ def best_first(scores: np.ndarray) -> np.ndarray:
     return order if ordered else sorted_by(keys, order)
 
 
+def _hilbert_steps() -> np.ndarray:
+    """For each way that the curve may lie and four bits of x and of y: eight bits of the place, and the next way."""
+    mirrored, transposed, x, y = np.indices((2, 2, 16, 16)).reshape(4, -1)
+    place = 0
+    for level in (3, 2, 1, 0):
+        right, down = (np.where(transposed, b, a) >> level & 1 ^ mirrored for a, b in ((x, y), (y, x)))
+        place = place << 2 | (3 * right) ^ down
+        # The upper quadrants are transposed, and the right one of them is mirrored too.
+        transposed, mirrored = transposed ^ 1 ^ down, mirrored ^ right & ~down
+    return (mirrored << 9 | transposed << 8 | place).astype(np.int16)
+
+
+_HILBERT_STEPS = _hilbert_steps()
+
+
 @inlined
 def _along_hilbert_curve(x: int, y: int) -> int:
     """Return a 16-bit point's place on the curve. Unlike a Z-shaped one it never jumps, so leaves stay small."""
-    place = 0
-    for level in range(16):
-        right, down = (x >> (15 - level)) & 1, (y >> (15 - level)) & 1
-        place = place << 2 | (3 * right) ^ down
-        # The upper quadrants are transposed, and the right one of them is mirrored too.
-        turn = ((x ^ y) ^ -right) & (down - 1)
-        x, y = x ^ turn, y ^ turn
+    place = entry = 0
+    for shift in range(12, -1, -4):
+        entry = _HILBERT_STEPS[np.uint64(entry & 0x300 | (x >> shift & 15) << 4 | y >> shift & 15)]
+        place = place << 8 | entry & 255
     return place
 
 
@@ -135,9 +147,7 @@ def _order_in_space(boxes: np.ndarray, keys: np.ndarray) -> None:
     scale = 65535 / (high - low + 1e-30)
     for row in range(len(boxes)):
         x, y = boxes[row, 0] + boxes[row, 2], boxes[row, 1] + boxes[row, 3]
-        keys[row] = (int((x - low) * scale) & 0xFFFF) << 16 | int((y - low) * scale) & 0xFFFF
-    for row in range(len(boxes)):
-        keys[row] = _along_hilbert_curve(keys[row] >> 16, keys[row] & 0xFFFF)
+        keys[row] = _along_hilbert_curve(int((x - low) * scale), int((y - low) * scale))
 
 
 @inlined

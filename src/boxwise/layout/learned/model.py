@@ -12,10 +12,11 @@ from boxwise.baselines.tuner import Tuner
 from boxwise.data.detections import Detections, Truth
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.batch import Batch
+from boxwise.layout.calibration import LIKELY, WORTH_SEARCHING
 from boxwise.layout.explanation import Account
 from boxwise.layout.learned.pipeline import Gains, Pipeline
 from boxwise.layout.learned.rankers import HandMadeRanker, LearnedRanker, Ranker
-from boxwise.layout.learned.selection import choose
+from boxwise.layout.learned.selection import as_gains, choose
 from boxwise.layout.learned.weights import Weights
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import Rules
@@ -38,12 +39,16 @@ class Layout(LayoutModel):
 
     def _adopt(self, rules: Rules) -> None:
         super()._adopt(rules)
+        self._ranks_all_likely = False
         if isinstance(self.chosen, HandMade):
             self._ranker: Ranker = HandMadeRanker(self.chosen, self.summary.tuned_nms, self._counts.objects > 0)
         else:
             weights = self.chosen._replace(table=self._search_table)
             pipeline = Pipeline(weights, self.max_boxes, sheltering=bool(rules.nested))
             self._ranker = LearnedRanker(pipeline, self.sources.names)
+            floor, offset = weights.tail
+            best_of_tail = as_gains(np.array([max(floor, WORTH_SEARCHING)])) + max(offset, 0)
+            self._ranks_all_likely = bool(np.interp(best_of_tail, *self._knots)[0] < as_gains(np.array(LIKELY)))
 
     def _squashed(self, batch: Batch) -> Batch:
         if not self.squash.slope or self.links:
