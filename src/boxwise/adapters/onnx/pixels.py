@@ -7,8 +7,10 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from boxwise._jit.compiling import kernel
+from boxwise._jit.compiling import inlined, kernel
 from boxwise.adapters.raw import Frame, Size, size_of
+
+_WHOLE = 2048
 
 
 @dataclass(frozen=True)
@@ -91,27 +93,35 @@ class Preparation:
         return pixels, frame
 
 
+@inlined
+def _between(at: int, scale: float) -> tuple[int, int]:
+    """Return the source's pixel before the middle of the pixel `at`, and the weight of the next."""
+    place = np.float32((at + 0.5) * scale - 0.5)
+    return int(np.floor(place)), round((place - np.floor(place)) * _WHOLE)
+
+
 @kernel
 def _paint(
     source: np.ndarray, levels: np.ndarray, pixels: np.ndarray, left: int, top: int, width: int, height: int
 ) -> None:
     """Scale an 8-bit (rows, columns, channels) image into a rectangle of `pixels`.
 
-    Pillow smooths as it shrinks. YOLO models are trained on OpenCV's unsmoothed pixels, which these match.
+    Pillow smooths as it shrinks. YOLO models are fed OpenCV's unsmoothed pixels. These are the same to the bit, since
+    they are worked out as there: with weights in 2048ths, and in two steps that each cut off some bits.
     """
     rows, columns, channels = source.shape
-    lefts, rights = np.empty(width, np.uint32), np.empty(width, np.uint32)
-    shares = np.empty(width, np.float32)
+    lefts, rights, shares = np.empty(width, np.uint32), np.empty(width, np.uint32), np.empty(width, np.int32)
     for x in range(width):
-        place = max((x + 0.5) * columns / width - 0.5, 0.0)
-        lefts[x], rights[x], shares[x] = int(place), min(int(place) + 1, columns - 1), place - int(place)
+        first, shares[x] = _between(x, columns / width)
+        lefts[x], rights[x] = max(first, 0), min(first + 1, columns - 1)
     for y in range(height):
-        place = max((y + 0.5) * rows / height - 0.5, 0.0)
-        upper, lower, down = source[int(place)], source[min(int(place) + 1, rows - 1)], np.float32(place - int(place))
+        first, down = _between(y, rows / height)
+        upper, lower = source[max(first, 0)], source[min(first + 1, rows - 1)]
         for channel in range(channels):
             line, level = pixels[channel, top + y, left:], levels[channel]
             for x in range(width):
-                a, b = np.float32(upper[lefts[x], channel]), np.float32(upper[rights[x], channel])
-                c, d = np.float32(lower[lefts[x], channel]), np.float32(lower[rights[x], channel])
-                above, below = a + (b - a) * shares[x], c + (d - c) * shares[x]
-                line[x] = level[np.uint32(above + (below - above) * down + np.float32(0.5))]
+                across = shares[x]
+                above = upper[lefts[x], channel] * (_WHOLE - across) + upper[rights[x], channel] * across
+                below = lower[lefts[x], channel] * (_WHOLE - across) + lower[rights[x], channel] * across
+                quarters = ((_WHOLE - down) * (above >> 4) >> 16) + (down * (below >> 4) >> 16)
+                line[x] = level[np.uint32((quarters + 2) >> 2)]
