@@ -46,7 +46,7 @@ def test_letterboxed_pixels_are_opencvs(size, canvas, stride):
     (left, top), (width, height) = frame.corner, frame.extent
     expected = np.full((*pixels.shape[1:], 3), 114)
     expected[top : top + height, left : left + width] = cv2.resize(image, frame.extent)
-    assert np.abs(pixels.transpose(1, 2, 0) * 255 - expected).max() < 1.01
+    assert np.abs(pixels.transpose(1, 2, 0) * 255 - expected).max() < 0.01
     assert stride or pixels.shape[:0:-1] == canvas
 
 

@@ -30,7 +30,7 @@ class HatsNeedHeads:
 
     links = None
 
-    def apply(self, found, max_boxes=None):
+    def apply(self, found, **options):
         has_head = np.bincount(found.image_index, found.labels == 0, len(found.images)) > 0
         raised = has_head[found.image_index] & (found.boxes[:, 1] == 200)
         return replace(found, scores=np.where(raised, 0.4, found.scores))
