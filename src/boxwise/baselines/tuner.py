@@ -88,7 +88,7 @@ class Tuner:
     and only data with several sources has "fusion".
     """
 
-    # False where the scores are not a detector's own, but a regression's on the same few images.
+    # False where most objects' scores are not a detector's own, but a regression's on the same few images.
     scores_are_proven = True
 
     def __init__(

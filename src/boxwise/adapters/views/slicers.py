@@ -104,7 +104,7 @@ class SupervisionSlicer(Slicer):
         whole, tiled = self._callback(bgr), self._slicer(bgr)
         parts: list[Any] = [rows(whole, np.tile(EVERYWHERE, (len(whole), 1))) if len(whole) else []]
         if len(tiled):
-            windows = np.round(tiled.data[_TILE_FIELD] + np.tile(tiled.xyxy[:, :2], 2))
+            windows = np.round(np.asarray(tiled.data[_TILE_FIELD], float) + np.tile(tiled.xyxy[:, :2], 2))
             # An image that fits in one tile has been seen already.
             parts.append(rows(tiled, windows)[np.any(np.not_equal(windows, [0, 0, *size_of(image)]), axis=1)])
         return parts

@@ -58,7 +58,8 @@ class Linked:
     def tuners(self, groups: Groups, seed: int) -> tuple[Tuner, Tuner]:
         """Return the tuner of the proposals, and the baseline's."""
         own = self.tuner(self.proposals, groups, seed)
-        own.scores_are_proven = self.links.table.only_renames
+        rescored = self.links.table.targets[self.links.table.roles != RENAMES]
+        own.scores_are_proven = bool(np.isin(self.truth.labels, rescored).mean() < 0.5)
         return own, own if self.mapped is self.proposals else self.tuner(self.mapped, groups, seed)
 
 
