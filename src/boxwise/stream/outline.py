@@ -126,7 +126,14 @@ def _survey_chunk(table: Table, chunk: tuple[int, int]) -> tuple[pl.DataFrame, p
     wanted = merits == np.repeat(np.maximum.reduceat(merits, runs[:-1]), np.diff(runs))
     classes = rows.group_by(table.keys("class")).agg(pl.min(ORDINAL))
     wanted[classes[ORDINAL].to_numpy() - chunk[0]] = True
-    return _examples(table, rows.filter(wanted)), _merged_extents(table, extents)
+    return _detached(_examples(table, rows.filter(wanted))), _detached(_merged_extents(table, extents))
+
+
+def _detached(rows: pl.DataFrame) -> pl.DataFrame:
+    """Copy the text of a few rows. They point into their chunk's text, and would keep all of it in memory."""
+    return rows.with_columns(
+        pl.Series(column.name, column.to_list(), pl.String) for column in rows if column.dtype == pl.String
+    )
 
 
 def _merit(table: Table) -> pl.Expr:
