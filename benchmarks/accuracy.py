@@ -4,15 +4,13 @@ python -m benchmarks.accuracy DATA_FOLDER [--set NAME]... [--table NAME]... [--m
 """
 
 import time
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 import boxwise
-from benchmarks.sets import COPIES, VOC, Experiment, print_tables
+from benchmarks.sets import VOC, print_tables
 from boxwise.grouping import find_groups
-from boxwise.layout.unlike import UnlikeInput
 from boxwise.metrics.matching import match
 
 
@@ -52,25 +50,6 @@ def few_images(run):
         yield count, *(points(run.score(kept)) for kept in (*outputs, model.apply(found, max_boxes=100)))
 
 
-def alarms(model, found):
-    """Say which checks object to these boxes: that of `apply`, and that of 100 calls on single images."""
-    raised = []
-    try:
-        model.stand_in(found)
-    except UnlikeInput:
-        raised.append("apply")
-    model.set_rules()  # Starts the watch over calls anew.
-    keys = np.array(found.classes.keys)[found.labels]
-    try:
-        with warnings.catch_warnings(action="error", category=boxwise.BoxwiseWarning):
-            for image, size in enumerate(found.sizes[:100].tolist()):
-                rows = found.rows_of(image)
-                model(found.boxes[rows], found.scores[rows], keys[rows], size)
-    except (UnlikeInput, boxwise.BoxwiseWarning):
-        raised.append("calls")
-    return " and ".join(raised) or "none"
-
-
 def variants(run):
     """Return the test part as the same detector may also give it."""
     found, nms = run.test[0], run.model.summary.tuned_nms
@@ -83,23 +62,6 @@ def other_input(run):
     for name, found in variants(run).items() if model else ():
         outputs = by_method(model, model.summary.tuned_nms, found), model.apply(found, max_boxes=100)
         yield name, *(points(run.score(kept)) for kept in outputs)
-
-
-def false_alarms(run):
-    if run.name not in COPIES:
-        yield (alarms(run.model, found) for found in (run.test[0], *variants(run).values()))
-
-
-def other_detector(run):
-    for other in (Experiment(run.data, name, run.models) for name in VOC if run.name in VOC and name != run.name):
-        found = other.test[0]
-        nms = other.score(by_method(other.model, other.model.summary.tuned_nms, found))[0]
-        try:
-            forced = f"{other.score(run.model.apply(found, max_boxes=100, if_unlike='model'))[0] - nms:+.2f}"
-        except boxwise.BoxwiseError:
-            yield f"`{other.name}`", "refused", "apply and calls"
-        else:
-            yield f"`{other.name}`", forced, alarms(run.model, found)
 
 
 def ranked_hits(kept, truth):
@@ -153,8 +115,6 @@ TABLES = {
     ),
     "few-images": (few_images, "Images | Tuned NMS | Best hand-made | boxwise"),
     "other-input": (other_input, "Input | Tuned NMS | boxwise"),
-    "false-alarms": (false_alarms, "Test part | No sizes | Cut at 0.25 | Past NMS"),
-    "other-detector": (other_detector, "On the boxes of | AP over their tuned NMS, if forced | Alarm"),
     "operating-points": (
         operating_points,
         "Calibration error | Precision, asked 0.9 | Best F1, NMS | Best F1, boxwise",

@@ -12,7 +12,9 @@ from boxwise.adapters.raw import RawBoxes
 from boxwise.adapters.renumbering import Renumbering
 from boxwise.adapters.tracking import tracker_scores
 from boxwise.data.arrays import as_labels, checked, offsets_for
+from boxwise.data.batch import Batch
 from boxwise.data.detections import MAX_CLASSES, Catalog, ReadWith
+from boxwise.layout.batch import sizes_for
 from boxwise.layout.classes import ClassMap
 from boxwise.models import load_layout
 from boxwise.pairing.names import match_class_names, some
@@ -56,18 +58,16 @@ def _ids_serve(classes: Catalog, fitted: Catalog) -> bool:
 class Chooser:
     """Passes one detector's raw boxes through a model. Classes are matched by name where both have names.
 
-    `if_unlike` and `live` are for its `guard`. `keeping` holds further keywords for each call of the model.
+    `if_unlike` is for its `guard`. `keeping` holds further keywords for each call of the model.
 
     Attributes:
         classes: those whose ids it returns: the detector's, unless the model has links.
         renumbering: how ids change, if it has.
     """
 
-    def __init__(
-        self, model: Any, classes: Catalog, if_unlike: str = "stop", live: bool = True, **keeping: Any
-    ) -> None:
+    def __init__(self, model: Any, classes: Catalog, if_unlike: str = "stop", **keeping: Any) -> None:
         self.model, self._keeping = box_model(model), keeping
-        self.guard = Guard(self.model, if_unlike, live)
+        self.guard = Guard(self.model, if_unlike)
         # Integers are quicker to look up than names.
         by_id = _ids_serve(classes, getattr(self.model, "detector_classes", self.model.catalog))
         self._names = None if by_id else np.array(classes.names)
@@ -93,10 +93,12 @@ class Chooser:
         else:
             classes = raw.classes if self._names is None else self._names[raw.classes]
         options: dict[str, Any] = {"min_score": min_score, "max_boxes": max_boxes} | self._keeping
-        if nms := self.guard.stand_in(raw):
+        if nms := self.guard.stand_in:
             raw = self._mapped(raw, classes)
             boxes, scores, ids = checked(*raw[:3])
-            return raw.take(nms.rows(boxes, scores, as_labels(ids), offsets_for(len(ids)), **options))
+            batch = Batch(boxes, scores, as_labels(ids), offsets_for(len(ids)), sizes_for(raw.size))
+            rows, boxes, scores = nms.one_image(batch, raw.sources, raw.windows, **options)
+            return raw.take(rows)._replace(boxes=boxes, scores=scores)
         if raw.sources is not None:
             options |= {"sources": raw.sources, "windows": raw.windows}
         elif views := getattr(getattr(self.model, "sources", None), "views", None):
@@ -105,6 +107,7 @@ class Chooser:
                 "To run them, use boxwise detect or boxwise.adapters.views.Viewer."
             )
         kept = self.model(raw.boxes, raw.scores, classes, size=raw.size, if_unlike="model", **options)
+        self.guard.note(raw)
         scores = tracker_scores(kept.scores, raw.scores[kept.index]) if tracking else kept.scores
         chosen = raw.take(kept.index)._replace(boxes=kept.boxes, scores=scores)
         return chosen if self.renumbering is None else chosen._replace(classes=self.renumbering.reported(kept.classes))

@@ -2,10 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -88,21 +87,14 @@ def detect(
     if model is None:
         check_pixels(finder, paths, labels or images, split)
     finder = with_views(finder, looks, model, tiles_at_once)
-    run = partial(collect, finder, images, split, pictures=drawn)
-    found = _chosen(run, finder, model, if_unlike, keeping) if model else run()
+    choose = None
+    if model:
+        choose = Chooser(model, finder.classes, if_unlike, **keeping)
+        choose.guard.check(finder.origin)
+    found = collect(finder, images, split, choose, drawn)
     if drawn:
         drawn.save(paths, found, finder.names, model, keeping)
     return replace(found, source=f"the boxes of {detector}")
-
-
-def _chosen(
-    run: Callable[[Chooser], Detections], finder: BoxFinder, model: Any, if_unlike: str, keeping: dict[str, Any]
-) -> Detections:
-    choose = Chooser(model, finder.classes, if_unlike, live=False, **keeping)
-    choose.guard.check(finder.origin)
-    found = run(choose)
-    # The scores of the model and of NMS must not be mixed in one file.
-    return run(choose) if choose.guard.changed_over else found
 
 
 def check_pixels(finder: BoxFinder, paths: list[Path], labels: Any, split: str | None) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.data.scales import are_probabilities
 from boxwise.pairing.conventions import to_corners
 
 # The floor that detectors are evaluated at. Weak boxes are evidence about their strong neighbours.
@@ -62,7 +63,7 @@ def _strongest(scores: np.ndarray, usual: int) -> np.ndarray:
     # Written so that NaN passes, and is caught below.
     passed = np.flatnonzero(~(scores <= SCORE_FLOOR))
     values = scores[passed]
-    if not np.all(values <= 1.001):
+    if not are_probabilities(values):
         raise BoxwiseError(
             "The detector gave a score that is above 1 or not a number. Check its layout, and run it in full precision."
         )

@@ -10,6 +10,7 @@ from boxwise._jit.compiling import kernel
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.text import counted, table
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_COORDINATE, typed_keys
+from boxwise.data.scales import without_overshoot
 
 _FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _ROWS_SHOWN = 10
@@ -110,6 +111,9 @@ def checked(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `shaped`, with values that any kernel may read: finite, and scores from `lowest` to `highest`."""
     boxes, scores, classes = shaped(boxes, scores, classes)
+    if first_bad_row(boxes, scores, lowest, highest) < 0:
+        return boxes, scores, classes
+    scores = without_overshoot(scores)
     if (row := first_bad_row(boxes, scores, lowest, highest)) >= 0:
         wanted = f"scores from {lowest:g} to {highest:g}" if highest < _MAX_SCORE else "finite scores"
         raise BoxwiseError(

@@ -6,6 +6,19 @@ import numpy as np
 
 from boxwise.data.detections import Detections, Truth
 
+# Half precision and quantisation take a probability a little past its ends.
+_ROUNDING = 0.01
+
+
+def are_probabilities(scores: np.ndarray) -> bool:
+    """Say whether all the scores lie from 0 to 1, but for rounding. NaN does not."""
+    return bool(scores.min(initial=0) >= -_ROUNDING and scores.max(initial=1) <= 1 + _ROUNDING)
+
+
+def without_overshoot(scores: np.ndarray) -> np.ndarray:
+    """Bring the scores that rounding took past 0 or 1 back there. It also runs on a graph's values."""
+    return np.where((scores >= -_ROUNDING) & (scores <= 1 + _ROUNDING), scores.clip(0.0, 1.0), scores)
+
 
 @dataclass(frozen=True)
 class Squash:
@@ -16,8 +29,8 @@ class Squash:
 
     @classmethod
     def fit(cls, found: Detections, truth: Truth) -> "Squash":
-        """Decide on paired data. Scores outside 0 to 1 are margins, logits or percentages."""
-        if not len(found) or 0 <= found.scores.min() <= found.scores.max() <= 1:
+        """Decide on paired data. Scores that are no probabilities are margins, logits or percentages."""
+        if are_probabilities(found.scores):
             return cls()
         scores = found.scores.astype(np.float64)
         # Even odds where there are as many better boxes as objects; the best box stays short of saturation.
@@ -27,5 +40,5 @@ class Squash:
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         if not self.slope:
-            return scores
+            return without_overshoot(scores)
         return (1 / (1 + np.exp(-(self.slope * scores.astype(np.float64) + self.offset).clip(-80, 80)))).astype("f4")

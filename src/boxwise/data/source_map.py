@@ -13,7 +13,7 @@ from boxwise._support.spelling import either
 from boxwise.data.arrays import INT64, as_array, plain
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Catalog, Detections, Truth
-from boxwise.data.scales import Squash
+from boxwise.data.scales import Squash, are_probabilities, without_overshoot
 from boxwise.data.sources import (
     EVERYWHERE,
     MAX_SOURCES,
@@ -42,7 +42,7 @@ class Scale:
     @classmethod
     def fit(cls, found: Detections, truth: Truth) -> "Scale":
         # Logits and margins go below zero, and stay far under 20.
-        percentages = found.scores.min() >= 0 and 20 < found.scores.max() <= 100
+        percentages = are_probabilities(found.scores / 100) and found.scores.max() > 20
         return cls(100.0) if percentages else cls(1.0, Squash.fit(found, truth))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
@@ -209,7 +209,7 @@ class SourceMap:
         scaled = scores.copy() if self._rescaled else scores
         for at, scale in self._rescaled:
             scaled[index == at] = scale(scores[index == at])
-        if (row := _first_improbable(scaled)) >= 0:
+        if _first_improbable(scaled) >= 0 and (row := _first_improbable(scaled := without_overshoot(scaled))) >= 0:
             raise BoxwiseError(
                 f"{source} has the score {scores[row]:g} from {self.names[index[row]]}, whose fitted scores ran from 0 "
                 f"to {self.scales[index[row]].unit:g}. Check which source is which."

@@ -53,7 +53,7 @@ def check_whole(path: Path, builder: WholeBuilder, given: Images | None) -> Agre
     """Compare with the detector and the model, which is told the size that the graph assumes."""
     graph, detector, framing, pairs = WholeGraph(path), builder.detector, builder.framing, []
     if_unlike = "model" if given is None else builder.if_unlike
-    choose = Chooser(builder.chooser.model, detector.classes, if_unlike, live=False, **builder.keeping.options)
+    choose = Chooser(builder.chooser.model, detector.classes, if_unlike, **builder.keeping.options)
     for image in made_up_images() if given is None else map(open_image, image_files(given, None)[1][:_MOST_IMAGES]):
         size = size_of(image)
         assumed: Any = size if framing.size_input else framing.assumed(detector.preparation.frame(size)[0].extent)

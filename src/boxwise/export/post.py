@@ -6,7 +6,7 @@ import msgspec
 import onnx
 
 from boxwise.data.detections import Catalog
-from boxwise.data.scales import Squash
+from boxwise.data.scales import Squash, without_overshoot
 from boxwise.export.boxes import BoxWires
 from boxwise.export.building import build, placeholder
 from boxwise.export.hand_made import hand_made_gains
@@ -32,6 +32,7 @@ def post_process(model: LayoutModel, found: BoxWires, size: Wire, keeping: Keepi
     if model.links:
         found, squash = proposed(replace(found, scores=model.links.squash(found.scores)), size, model.links), Squash()
     if isinstance(model, MaxMarginLayout):
+        found = found if squash.slope else replace(found, scores=without_overshoot(found.scores))
         return finished(max_margin_gains(found.sorted(), model._scorer, depth), model, keeping)
     assert isinstance(model, Layout)
     found, ranker = replace(found, scores=squash(found.scores)).sorted(), model._ranker

@@ -21,7 +21,7 @@ from boxwise.data.arrays import Kept, as_array
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, ReadWith, Truth
 from boxwise.data.groups import Groups
 from boxwise.data.origin import Origin
-from boxwise.data.scales import Squash
+from boxwise.data.scales import Squash, are_probabilities
 from boxwise.data.source_map import SourceMap
 from boxwise.grouping import Grouping, find_groups
 from boxwise.grouping.fitted import FittedImages, RemembersImages
@@ -39,7 +39,8 @@ from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
 from boxwise.layout.stand_in import StandIn
 from boxwise.layout.summary import Summary, summarise, warn_of_lesser_input
-from boxwise.layout.unlike import IF_UNLIKE, Evidence, Watch, falls_back
+from boxwise.layout.unlike import IF_UNLIKE, Evidence, falls_back
+from boxwise.layout.watch import Watch
 from boxwise.metrics.curves import OperatingPoint
 from boxwise.metrics.matching import match
 from boxwise.pairing.conventions import in_pixels
@@ -239,7 +240,7 @@ class LayoutModel(RemembersImages, ABC):
         self._detector_map = self.links.class_map if self.links else self._class_map
         self._merges = bool(self.sources)
         self._any_score = self._for_own_classes(np.full(1, -np.inf, np.float32))
-        self._lookout = Lookout(self._evidence, self.squash, self._detector_map)
+        self._lookout = Lookout(self._evidence, self.squash, self._detector_map, self.sources.names)
         self._floors_by_goal: dict[tuple[str, bool], np.ndarray] = {}
 
     def operating_point(self, goal: str, of_class: ClassKey | None = None) -> OperatingPoint:
@@ -389,11 +390,12 @@ class LayoutModel(RemembersImages, ABC):
             return nms.apply(found, min_score=min_score, max_boxes=max_boxes, operating_point=operating_point)
         extras, found = found.extras, self.sources.settled(in_pixels(found))
         whole = Batch.of(found, self.labels_of(found))
-        if self._score_range and len(found) and not 0 <= found.scores.min() <= found.scores.max() <= 1:
+        if self._score_range and not are_probabilities(found.scores):
             raise BoxwiseError(
                 f"{found.source} has scores outside 0 to 1, but the model was fitted on scores from 0 to 1. "
                 "Apply it to the same detector's scores, or fit a model for this one."
             )
+        whole = whole._replace(scores=self.squash(whole.scores)) if self._score_range else whole
         with progress("Applying the model", len(found.images)) as advance:
 
             def keep(span: tuple[int, int]) -> tuple[np.ndarray, ...]:

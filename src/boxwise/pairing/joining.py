@@ -9,6 +9,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
 from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
+from boxwise.data.origin import Origin
 from boxwise.data.sources import (
     EVERYWHERE,
     SOURCE,
@@ -63,6 +64,9 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
         extras={SOURCE: source_column(names, np.concatenate(index))} | _joined_windows(found) | _shared_extras(found),
         normalised=found[0].normalised,
         source=" + ".join(part.source for part in found),
+        origin=Origin(
+            sources=tuple((str(name), part.origin) for name, part in parts.items() if part.origin != Origin())
+        ),
         numberings=numberings,
         read_with=found[0].read_with if len({part.read_with for part in found}) == 1 else ReadWith(),
     )

@@ -14,6 +14,7 @@ from boxwise.adapters.onnx.layouts.base import OutputLayout, shape_of, unknown_l
 from boxwise.adapters.onnx.pixels import COLOURS, Preparation
 from boxwise.adapters.onnx.session import Outputs
 from boxwise.adapters.raw import Proposals
+from boxwise.data.scales import are_probabilities
 
 NAMES = ("yolov5", "yolov8", "yolox", "yolo-nas", "end-to-end", "ultralytics-rt-detr")
 
@@ -64,7 +65,7 @@ def _split_readings(tables: Outputs, known: int, usual: Preparation) -> list[Out
         and known in (0, tables[scores].shape[1])
         and _are_corners(tables[boxes])
         and _are_pixels(tables[boxes])
-        and _are_probabilities(tables[scores])
+        and are_probabilities(tables[scores])
     ]
 
 
@@ -80,16 +81,16 @@ def _table_readings(table: np.ndarray, port: str, trailing: int, known: int, usu
         with np.errstate(over="ignore"):
             in_shares, boxes = name == "ultralytics-rt-detr", read(table).boxes
         # An export with NMS inside gives only zeros for a blank image.
-        if _are_probabilities(boxes) if in_shares else _are_pixels(boxes) or not table.any():
+        if are_probabilities(boxes) if in_shares else _are_pixels(boxes) or not table.any():
             preparation = preparations.get(name, usual)
             readings.append(OutputLayout(name, preparation, lambda found: read(found[port]), classes, in_shares))
 
     def consider(name: str, rows: np.ndarray, first_score: int, read: Callable[[np.ndarray, int], Proposals]) -> None:
         classes = rows.shape[1] - first_score - trailing
-        if classes > 0 and known in (0, classes) and _are_probabilities(rows[:, 4 : first_score + classes]):
+        if classes > 0 and known in (0, classes) and are_probabilities(rows[:, 4 : first_score + classes]):
             add(name, lambda output: read(output, classes), classes)
 
-    if table.shape[1] == 6 + trailing and _are_probabilities(table[:, 4]) and _are_class_ids(table[:, 5], known):
+    if table.shape[1] == 6 + trailing and are_probabilities(table[:, 4]) and _are_class_ids(table[:, 5], known):
         if _are_corners(table):
             add("end-to-end", heads.labelled, known)
         add("ultralytics-rt-detr", lambda output: heads.labelled(output, centred=True), known)
@@ -143,10 +144,6 @@ def _are_offsets(table: np.ndarray) -> bool:
     """Say whether the boxes are YOLOX's undecoded ones: small, yet not shares of the image, which stay near 0 to 1."""
     boxes = table[:, :4]
     return bool(np.median(np.abs(boxes)) < _FEWEST_PIXELS / 2 and np.mean((boxes < 0) | (boxes > 1.1)) > 0.05)
-
-
-def _are_probabilities(values: np.ndarray) -> bool:
-    return bool(np.all((values >= -0.001) & (values <= 1.001)))
 
 
 def _are_corners(table: np.ndarray) -> bool:
