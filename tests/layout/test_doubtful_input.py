@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 import pytest
@@ -12,13 +13,15 @@ from boxwise import BoxwiseError, BoxwiseWarning, stream
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.origin import Origin
+from boxwise.data.scales import Squash
 from boxwise.layout.fit_input import labelled_positions
+from boxwise.layout.unlike import Evidence
 from boxwise.metrics.matching import best_overlap
 
 FOUND, TRUTH = made_up(120)
 NEW = made_up(120, seed=1)[0]
-# Another detector: far surer of itself.
-OTHER = replace(NEW, scores=1 - (1 - NEW.scores) ** 4)
+# Another detector: it puts three times as many boxes on an object.
+OTHER = NEW.take(np.repeat(np.arange(len(NEW)), 3))
 YOLO = Origin("yolo", "raw", 640)
 
 
@@ -84,9 +87,8 @@ def test_no_one_scene_passes_for_another_detector(model):
 @pytest.mark.parametrize(
     ("found", "cause"),
     [
-        (OTHER, "best scores reach"),
         (replace(NEW, origin=replace(YOLO, input_size=1280)), "input size is 1280"),
-        (NEW.take(np.repeat(np.arange(len(NEW)), 3)), "boxes on an object"),
+        (OTHER, "boxes on an object"),
         (replace(NEW, boxes=NEW.boxes / 640, sizes=()), "shares of the image"),
         (replace(NEW, classes=boxwise.Catalog(names=("a", "b", "c"))), "none of the model's"),
     ],
@@ -132,14 +134,58 @@ def test_many_unlike_calls_give_one_warning(model):
     assert len(caught) == 1
 
 
-def test_an_attached_model_stops_at_another_head_and_gives_way_to_nms_at_other_boxes(model):
-    choose = Chooser(model, NEW.classes)
+def raw_images(found):
+    for boxes, scores, classes in images(found):
+        yield RawBoxes(boxes, scores, classes, np.arange(len(scores)), (640, 640))
+
+
+@pytest.mark.parametrize("if_unlike", ["stop", "nms"])
+def test_an_attached_model_warns_once_of_other_boxes_and_goes_on_as_before(model, if_unlike):
+    choose = Chooser(model, NEW.classes, if_unlike)
+    with pytest.warns(BoxwiseWarning, match="many calls") as caught:
+        scores = [choose(raw, None, None).scores for raw in raw_images(OTHER)]
+    assert len(caught) == 1
+    assert np.array_equal(np.concatenate(scores), model.apply(OTHER, if_unlike="model").scores)
+
+
+def test_an_attached_model_stops_at_another_head_or_uses_nms_from_the_start(model):
     with pytest.raises(BoxwiseError, match="head is nms-free"):
-        choose.guard.check(replace(YOLO, head="nms-free"))
+        Chooser(model, NEW.classes).guard.check(replace(YOLO, head="nms-free"))
+    choose = Chooser(model, NEW.classes, "nms")
     with pytest.warns(BoxwiseWarning, match="stands in"):
-        for boxes, scores, classes in images(OTHER):
-            kept = choose(RawBoxes(boxes, scores, classes, np.arange(len(scores)), (640, 640)), None, None)
-    assert kept.rows.tolist() == boxwise.nms(boxes, scores, classes, model.summary.tuned_nms.setting).tolist()
+        choose.guard.check(replace(YOLO, head="nms-free"))
+    scores = [choose(raw, None, None).scores for raw in raw_images(NEW)]
+    assert np.array_equal(np.concatenate(scores), model.summary.tuned_nms.apply(NEW).scores)
+
+
+def test_a_stream_is_still_watched_after_its_first_images(model):
+    watch, others = model.watch(), cycle(images(OTHER))
+    with pytest.warns(BoxwiseWarning, match="many calls"):
+        for image in (*images(NEW), *islice(others, 6000)):
+            if watch.is_due():
+                watch.see(*image, None, None)
+
+
+@pytest.mark.parametrize("fitted_images", [20, 120])
+def test_hard_classes_and_large_objects_are_the_same_detector(fitted_images):
+    def with_habits(found):
+        """One class scores low, and large objects draw four times the boxes."""
+        found = replace(found, scores=np.where(found.labels == 0, found.scores / 2, found.scores))
+        large = found.image_index % 4 == 0
+        found = replace(found, boxes=np.where(large[:, None], found.boxes % 1 + [0, 0, 600, 600], found.boxes))
+        return found.take(np.repeat(np.arange(len(found)), np.where(large, 4, 1)))
+
+    evidence = Evidence.of(with_habits(FOUND).take_images(np.arange(fitted_images)), Squash())
+    new = with_habits(made_up(400, seed=1)[0])
+    for part in (new.take(new.labels == 0), new.take_images(np.arange(0, 400, 4))):
+        assert evidence.causes(part, Squash()) == []
+    assert "boxes on an object" in evidence.causes(new.take(np.repeat(np.arange(len(new)), 3)), Squash())[0]
+
+
+def test_a_model_that_saw_no_boxes_takes_any(model):
+    model._evidence = Evidence()
+    model.set_rules()
+    assert len(model.apply(OTHER)) == sum(len(model(*image)) for image in images(OTHER))
 
 
 def test_integer_classes_in_an_array_of_objects_reach_the_model(model):

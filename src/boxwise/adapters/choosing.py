@@ -31,8 +31,9 @@ def box_model(model: Any) -> Any:
     return loaded
 
 
-def _ids_serve(classes: Catalog, fitted: Catalog) -> bool:
+def _ids_serve(classes: Catalog, class_map: ClassMap) -> bool:
     """Say whether the detector's ids mean the same to the model. Refuse a model for other classes."""
+    fitted = class_map.catalog
     if classes.names is not None and fitted.names is not None:
         places = match_class_names(classes.names, fitted.names)
         if (shared := np.flatnonzero(places >= 0)).size:
@@ -40,14 +41,14 @@ def _ids_serve(classes: Catalog, fitted: Catalog) -> bool:
             return (
                 fitted.names == classes.names
                 if fitted.ids is None
-                else np.array_equal(np.take(fitted.ids, places[shared]), shared)
+                else np.array_equal(np.take(fitted.ids, places[shared]), np.take(classes.ids or (), shared))
             )
     elif fitted.ids is None and len(fitted):
         raise BoxwiseError(
             f"The model knows its classes by name ({some(fitted.keys)}), and the detector has no names. "
             "Give its class names, as at fitting."
         )
-    elif not len(classes) or set(fitted.ids or ()) <= set(classes.ids or ()):
+    elif not len(classes) or set(class_map.detected_ids) <= set(classes.ids or ()):
         return True
     raise BoxwiseError(
         f"The model was fitted on the classes {some(fitted.keys)}, and the detector has {some(classes.keys)}. "
@@ -68,9 +69,11 @@ class Chooser:
     def __init__(self, model: Any, classes: Catalog, if_unlike: str = "stop", **keeping: Any) -> None:
         self.model, self._keeping = box_model(model), keeping
         self.guard = Guard(self.model, if_unlike)
+        class_map = getattr(self.model, "_detector_map", None) or ClassMap(self.model.catalog)
+        spelled = class_map.as_fitted(classes)
         # Integers are quicker to look up than names.
-        by_id = _ids_serve(classes, getattr(self.model, "detector_classes", self.model.catalog))
-        self._names = None if by_id else np.array(classes.names)
+        keys = spelled.ids if _ids_serve(spelled, class_map) else spelled.names
+        self._keys = None if keys == classes.ids else np.array(keys)
         self._links = getattr(self.model, "links", None)
         self.renumbering = None if self._links is None else Renumbering(self._links, classes)
         self.classes = classes if self.renumbering is None else self.renumbering.classes
@@ -91,7 +94,7 @@ class Chooser:
         if self.renumbering is not None:
             classes = self.renumbering.given(raw.classes)
         else:
-            classes = raw.classes if self._names is None else self._names[raw.classes]
+            classes = raw.classes if self._keys is None else self._keys[raw.classes]
         options: dict[str, Any] = {"min_score": min_score, "max_boxes": max_boxes} | self._keeping
         if nms := self.guard.stand_in:
             raw = self._mapped(raw, classes)

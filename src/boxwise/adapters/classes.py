@@ -1,16 +1,13 @@
 """A detector's class names, as a catalog."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import MAX_CLASSES, Catalog
+from boxwise.layout.classes import numbers_in
 
 ClassNames = Sequence[str] | Mapping[int, str]
-
-# What transformers and Ultralytics call a class that was given no name.
-_PLACEHOLDER = re.compile(r"(?:LABEL_|class_?)?(\d+)")
 
 
 def names_by_id(names: ClassNames | None) -> dict[int, str]:
@@ -25,7 +22,7 @@ def catalog_of(names: ClassNames | None, count: int = 0) -> Catalog:
     if count > MAX_CLASSES:
         raise BoxwiseError(f"The detector has {count:,} classes; the limit is {MAX_CLASSES:,}. Check its layout.")
     ids = tuple(range(count))
-    if all((match := _PLACEHOLDER.fullmatch(name)) and int(match[1]) == key for key, name in named.items()):
+    if numbers_in(list(named.values())) == tuple(named):
         return Catalog(ids)
     uses = Counter(named.values())
     listed = [named.get(key, "unnamed") for key in ids]

@@ -118,7 +118,7 @@ class WholeBuilder:
 
     def _chosen(self, found: BoxWires, size: Wire) -> BoxWires:
         """Do what the chooser does: from the detector's ids to the model, and from that to the ids to report."""
-        model, renumbering, keys = self.chooser.model, self.chooser.renumbering, self.chooser._names
+        model, renumbering, keys = self.chooser.model, self.chooser.renumbering, self.chooser._keys
         if renumbering is not None:
             keys = renumbering.inputs if len(renumbering.inputs) else None
         known, count = labels_by_id(model, keys), len(model.detector_classes)

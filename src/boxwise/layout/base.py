@@ -233,7 +233,7 @@ class LayoutModel(RemembersImages, ABC):
 
     def _adopt(self, rules: Rules) -> None:
         """Derive what each call needs from the fitted state."""
-        self._class_map = ClassMap(self.catalog)
+        self._class_map = ClassMap(self.catalog, bare_ids=() if self.links else self._evidence.bare_ids)
         self._enforcer, self.rules = Enforcer(rules, self._class_map), rules
         self._search_table = self.table.sheltering(self._enforcer.nested)
         self._score_range = () if self.squash.slope else (0.0, 1.0)

@@ -1,5 +1,6 @@
 """From the classes that a user passes to a model's labels."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,15 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.data.arrays import INT64, plain
 from boxwise.data.detections import Catalog, Detections
 from boxwise.pairing.names import match_class_names, positions_in, some
+
+# What data sets, transformers and Ultralytics call a class that was given no name.
+_PLACEHOLDER = re.compile(r"(?:LABEL_|class_?)?(\d{1,18})")
+
+
+def numbers_in(names: Sequence[str]) -> tuple[int, ...]:
+    """Return the number that each name stands for, or nothing unless all of them are mere numbers."""
+    numbers = tuple(int(match[1]) for name in names if (match := _PLACEHOLDER.fullmatch(name)))
+    return numbers if len(set(numbers)) == len(names) else ()
 
 
 @inlined
@@ -42,6 +52,10 @@ def _ids_of(catalog: Catalog) -> Sequence[int]:
     return range(len(catalog)) if catalog.ids is None else catalog.ids
 
 
+def _nested(some_ids: Sequence[int], others: Sequence[int]) -> bool:
+    return len(set(some_ids) & set(others)) == min(len(some_ids), len(others)) > 0
+
+
 def _places(given: Catalog, known: Catalog) -> np.ndarray:
     if given.names is not None and known.names is not None:
         return match_class_names(given.names, known.names)
@@ -54,10 +68,13 @@ class ClassMap:
     """A label is a position in the model's catalog. Classes that it lacks get labels of their own past its end.
 
     `aliases` has for each class of the catalog what the user's options made of it; several may share one.
+    `bare_ids` are those of the fitted detections, if they had no names. The catalog's names are then the truth's.
     """
 
-    def __init__(self, catalog: Catalog, aliases: Catalog | None = None) -> None:
-        self.catalog, self._aliases = catalog, aliases
+    def __init__(self, catalog: Catalog, aliases: Catalog | None = None, bare_ids: Sequence[int] = ()) -> None:
+        self.catalog, self._aliases, self._bare_ids = catalog, aliases, bare_ids
+        # The catalog may also hold classes that only the truth has.
+        self.detected_ids = bare_ids or catalog.ids or ()
         ids = np.array(_ids_of(catalog), np.int64)
         self.known_ids = np.array([np.sort(ids), np.argsort(ids)])
         self._by_name = {name: label for label, name in enumerate(catalog.names or ())}
@@ -77,10 +94,31 @@ class ClassMap:
             except (KeyError, TypeError):
                 classes = classes.astype(str)
         catalog, positions = Catalog.of(classes)
-        return self.of_catalog(catalog)[positions]
+        return self._labels(catalog)[positions]
 
     def of_catalog(self, given: Catalog) -> np.ndarray:
         """Return the int32 label of each class: by name where both sides have names, else by id."""
+        return self._labels(self.as_fitted(given))
+
+    def as_fitted(self, given: Catalog) -> Catalog:
+        """Spell a detector's classes as its fitted files did, which may have had its names as ids, or lacked them."""
+        known = self.catalog
+        if known.ids is None:
+            numbers = numbers_in(known.names or ())
+            if given.names is None and _nested(numbers, given.ids or ()):
+                names = dict(zip(numbers, known.names or (), strict=True))
+                return replace(given, names=tuple(names.get(key, str(key)) for key in given.ids or ()))
+        elif given.names is not None and (known.names is None or self._bare_ids):
+            has_all_ids = set(self.detected_ids) <= set(given.ids or ())
+            if not has_all_ids and _nested(numbers := numbers_in(given.names), self.detected_ids):
+                return self.named(Catalog(numbers))
+            by_name = match_class_names(given.names, known.names or ())
+            by_id, shared = positions_in(given.ids or (), known.ids), by_name >= 0
+            if self._bare_ids and has_all_ids and np.array_equal(by_name[shared], by_id[shared]):
+                return self.named(Catalog(given.ids))
+        return given
+
+    def _labels(self, given: Catalog) -> np.ndarray:
         labels = _places(given, self.catalog)
         if self._aliases is not None:
             aliased = _places(given, self._aliases)

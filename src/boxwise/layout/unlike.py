@@ -37,6 +37,7 @@ class Evidence:
         highest_score: on the detector's own scale.
         in_pixels: the boxes were no shares of the image.
         all_classes_seen: no class was so rare as to suggest that the detector has others still.
+        bare_ids: the detections' class ids, if they had no names.
     """
 
     origin: Origin = field(default_factory=Origin)
@@ -44,6 +45,7 @@ class Evidence:
     highest_score: float = 1.0
     in_pixels: bool = False
     all_classes_seen: bool = False
+    bare_ids: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, found: Detections, squash: Squash) -> "Evidence":
@@ -53,7 +55,9 @@ class Evidence:
             np.unique(found.labels * np.int64(len(found.images)) + found.image_index) // len(found.images)
         )
         in_pixels, seen = found.boxes.max() > _LARGEST_SHARE, not np.isin(images_of_class, (1, 2)).any()
-        return cls(found.origin, sighted, float(found.scores.max()), bool(in_pixels), seen)
+        own = found.classes.merger.detected if found.classes.merger else found.classes
+        bare_ids = () if own.names else own.ids or ()
+        return cls(found.origin, sighted, float(found.scores.max()), bool(in_pixels), seen, bare_ids)
 
     def causes(self, found: Detections, squash: Squash) -> list[str]:
         """Say what shows that some detections are of another detector, or are given in another way."""
