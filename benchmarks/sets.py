@@ -13,10 +13,12 @@ from boxwise.baselines.tuner import Judge
 from boxwise.layout.links.judging import in_classes
 
 # Each set's folder, then the fit and the test part, each as the stems of its detections and of its truth.
-SETS = {
-    name: (name, *((part, f"{name.removesuffix('-free').removesuffix('-stock')}-{part}") for part in ("fit", "test")))
-    for name in "coco hard-hat steel thermal apples hard-hat-free apples-stock thermal-stock street".split()  # noqa: SIM905
+_TRUTHS = {name: name for name in ("coco", "hard-hat", "steel", "thermal", "apples", "street", "walk", "dance")}
+_TRUTHS |= {
+    name: name.rpartition("-")[0] for name in ("hard-hat-free", "everyday-free", "apples-stock", "thermal-stock")
 }
+_TRUTHS |= {"road-yolox": "road", "road-lidar": "road"}
+SETS = {name: (name, *((part, f"{truth}-{part}") for part in ("fit", "test"))) for name, truth in _TRUTHS.items()}
 SETS["street-reversed"] = ("street", *SETS["street"][:0:-1])
 VOC = ("yolo-fastest", "nanodet", "darknet", "dpm")
 SETS |= {name: (name, ("test-a", "test-a"), ("test-b", "test-b")) for name in VOC}

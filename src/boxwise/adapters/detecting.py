@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from boxwise import formats
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
@@ -24,7 +26,7 @@ from boxwise.adapters.opening import open_detector
 from boxwise.adapters.pictures import Pictures
 from boxwise.adapters.raw import Size
 from boxwise.adapters.views.finder import views_for, with_views
-from boxwise.data.detections import Detections
+from boxwise.data.detections import Catalog, Detections
 from boxwise.data.views import Views
 
 
@@ -95,6 +97,13 @@ def detect(
     if drawn:
         drawn.save(paths, found, finder.names, model, keeping)
     return replace(found, source=f"the boxes of {detector}")
+
+
+def without_boxes(detector: AnyPath, **opening: Any) -> Detections:
+    """Return what is known of a detector before it has seen an image. The keywords are those of `open_detector`."""
+    finder, nothing = open_detector(detector, **opening), np.empty(0)
+    known: dict[str, Any] = {"classes": finder.classes, "origin": finder.origin, "source": str(detector)}
+    return Detections(boxes=nothing, scores=nothing, labels=nothing, offsets=np.zeros(1), images=Catalog(()), **known)
 
 
 def check_pixels(finder: BoxFinder, paths: list[Path], labels: Any, split: str | None) -> None:

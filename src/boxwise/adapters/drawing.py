@@ -89,9 +89,9 @@ def named(classes: np.ndarray, names: dict[int, str]) -> list[str]:
 
 
 def shown_from(model: Any, keeping: dict[str, Any]) -> float | None:
-    """Return the threshold of the model's best F1, unless `keeping` sets one."""
+    """Return the threshold of the model's best F1, unless `keeping` sets one. Without labels it has none."""
     if keeping.get("min_score") is None and keeping.get("operating_point") is None:
-        return model.operating_point("best F1").threshold
+        return model.operating_point("best F1").threshold if model.summary.images else USUAL_SCORE
     return None
 
 

@@ -67,6 +67,11 @@ class HandMade:
         """Whether it uses sources or windows."""
         return bool(self.weights or self.fuse or min(self.seam, self.tiles) < 1)
 
+    @property
+    def left_out(self) -> list[str]:
+        """The sources that it does without."""
+        return [name for name, weight in zip(self.sources.names, self.weights, strict=False) if not weight]
+
     def run(self, batch: Batch, limit: int) -> Chosen:
         """Return at most `limit` boxes of each image. Scores are probabilities."""
         if not self.merges:
@@ -139,3 +144,6 @@ class HandMade:
         parts = in_threads(lambda span: self.run(whole.span(*span), limit), image_spans(whole.offsets))
         rows, boxes, scores = map(np.concatenate, zip(*parts, strict=True))
         return rows, boxes, scores
+
+
+CUSTOMARY_NMS = HandMade("nms", 0.6)

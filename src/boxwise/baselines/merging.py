@@ -26,7 +26,9 @@ def tune_merges(tuner: "Tuner") -> None:
     sources = tuner.sources.unscaled()
     pooled, count = replace(tuner.best("pooled"), sources=sources), len(sources.names)
     whole = [at for at, name in enumerate(sources.names) if name not in sources.tiled]
-    tuner.measure(replace(pooled, weights=tuple(float(at == alone) for at in range(count))) for alone in whole)
+    alone = [tuple(float(at == source) for at in range(count)) for source in whole]
+    # The IoU that suits the pooled boxes may not suit one source.
+    tuner.measure(replace(pooled, setting=iou, weights=weights) for weights in alone for iou in (0.5, 0.7))
     if sources.windows and not whole:
         tuner.measure([replace(pooled, tiles=0.0)])
     vary("nms", "setting", _IOUS)

@@ -88,9 +88,6 @@ class Tuner:
     and only data with several sources has "fusion".
     """
 
-    # False where most objects' scores are not a detector's own, but a regression's on the same few images.
-    scores_are_proven = True
-
     def __init__(
         self, found: Detections, truth: Truth, groups: Groups, seed: int = 0, sources: SourceMap | None = None
     ) -> None:
@@ -101,6 +98,11 @@ class Tuner:
         self.judge, self.groups, self.folds = Judge(found, truth), groups, groups.folds(seed)
         # For each method: its AP without each fold in turn, then on all images.
         self._aps: dict[HandMade, list[float]] = {}
+
+    def _tried(self) -> dict[HandMade, list[float]]:
+        """Tune when first asked: what the links propose is only learned from, and no hand-made method is run on it."""
+        if self._aps:
+            return self._aps
         voted: tuple[Method, ...] = ("nms", "soft")
         with progress("Tuning the hand-made methods", None):
             self.measure(HandMade(method, setting) for method, grid in _GRIDS.items() for setting in grid)
@@ -110,6 +112,7 @@ class Tuner:
             self.measure(HandMade(method, setting, vote) for method in voted for setting in _GRIDS[method][:5])
             if self.sources:
                 tune_merges(self)
+        return self._aps
 
     def measure(self, methods: Iterable[HandMade], over: HandMade | None = None) -> None:
         """Add these methods to those that `best` picks from; with `over`, only those that beat it without any fold."""
@@ -127,14 +130,18 @@ class Tuner:
                 self._aps[method] = figures
 
     def has(self, family: str) -> bool:
-        return any(map(FAMILIES[family], self._aps))
+        return any(map(FAMILIES[family], self._tried()))
 
     def for_use(self, family: str) -> HandMade:
         """Return a family's best, for detections as the user has them."""
         return replace(self.best(family), sources=self.sources, squash=self.squash)
 
     def best(self, family: str, without_fold: int = -1) -> HandMade:
-        return max(filter(FAMILIES[family], self._aps), key=lambda method: self._aps[method][without_fold])
+        """Without a fold, it still uses the sources that are best on all images, as a user would not switch them."""
+        methods = list(filter(FAMILIES[family], self._tried()))
+        overall = max(methods, key=lambda method: self._aps[method][-1])
+        alike = (method for method in methods if method.left_out == overall.left_out)
+        return max(alike, key=lambda method: self._aps[method][without_fold])
 
     def held_out(self, family: str) -> Detections:
         """Return each fold's output under the method that did best on the other folds."""

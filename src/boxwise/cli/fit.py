@@ -11,7 +11,7 @@ import typer
 from boxwise._support.errors import BoxwiseError
 from boxwise.cli.detect import InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
-from boxwise.cli.options import Reading, TruthPath, reading_options
+from boxwise.cli.options import Reading, reading_options
 from boxwise.cli.sources import SEVERAL, one_or_several
 from boxwise.cli.text import printable
 from boxwise.cli.views import Budget, DetectorRun, Overlap, TileSize, ViewNames, view_keywords
@@ -38,9 +38,12 @@ def _max_margin(metavar: str, text: str, *names: str) -> Any:
 def command(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="DETECTIONS...", help=f"Scored boxes, best before NMS, or a detector. {SEVERAL}"),
+        typer.Argument(
+            metavar="DETECTIONS... [TRUTH]",
+            help=f"Scored boxes, best before NMS, or a detector. {SEVERAL} The labels come last: COCO JSON, a "
+            "data.yaml, a table, or a labelling tool's export. Without labels, the model is the starting rule.",
+        ),
     ],
-    truth: TruthPath,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     reading: Reading,
     method: Annotated[Method, typer.Option(help="Which model to fit.")] = Method.learned,
@@ -72,7 +75,7 @@ def command(
     from boxwise.layout.learned.pipeline import compiling_meanwhile
     from boxwise.stream import read_for_fit
 
-    detections = one_or_several(files)
+    detections, truth = (one_or_several(files[:-1]), files[-1]) if len(files) > 1 else (files[0], None)
     check_model_path(output, detections, truth, reading.images)
     given = {"C": c, "loss": loss, "trainer": trainer, "ranking": ranking}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -81,22 +84,33 @@ def command(
     blank = boxwise.Layout(seed=seed) if method is Method.learned else boxwise.MaxMarginLayout(seed=seed, **settings)
     _set_rules(blank, exclusive or [], nested or [], at_most or [])
 
-    def fit(found: "Detections", labelled: "Truth") -> "LayoutModel":
+    def fit(found: "Detections", labelled: "Truth | None") -> "LayoutModel":
         options = {"same_scenes": same_scenes, "keep_other_classes": keep_other_classes}
         return copy(blank).fit(found, labelled, groups=groups, empty_images=empty_images, **options)
 
     opening = detector_keywords(None, input_size, layout, pixels)
-    with compiling_meanwhile() if method is Method.learned else nullcontext():
+    with compiling_meanwhile() if method is Method.learned and truth else nullcontext():
         viewing = view_keywords(views, tile_size, overlap)
-        if run := DetectorRun.wanted(detections, truth, reading, viewing, budget, opening):
+        if truth is None:
+            model = fit(_unlabelled(files[0], reading, [budget, *viewing.values()], opening), None)
+        elif run := DetectorRun.wanted(detections, truth, reading, viewing, budget, opening):
             model = run.fitted(fit)
         else:
             model = fit(*read_for_fit(detections, truth, reading=reading.keywords(), seed=seed))
     model.save(output)
     print(model.summary)
-    if (point := model.operating_point("best F1")).met:
+    if truth and (point := model.operating_point("best F1")).met:
         print(f"Best F1 is {point.f1:.3f}, at a score threshold of {point.threshold:g}.")
     print(f"Saved {printable(output)}")
+
+
+def _unlabelled(source: Path, reading: Reading, viewing: list[Any], opening: dict[str, Any]) -> "Detections":
+    from boxwise.adapters.detecting import without_boxes
+    from boxwise.adapters.opening import is_detector
+
+    if any(value is not None for value in viewing):
+        raise BoxwiseError("Only labels can show what views are worth. Give the truth last, or leave the views out.")
+    return reading.detections(without_boxes(source, **opening) if is_detector(source) else source)
 
 
 def _set_rules(model: "LayoutModel", exclusive: list[str], nested: list[str], at_most: list[str]) -> None:

@@ -76,6 +76,8 @@ class DetectorRun:
 
     def fitted(self, fit: Callable[["Detections", "Truth"], Any]) -> Any:
         """Return the model that `fit` makes of the boxes; under --views auto, the best of several."""
+        from boxwise.adapters.views.trials import fit_views
+
         if isinstance(self.detections, dict):
             return fit(
                 *self.reading.pair({name: self._boxes(path) for name, path in self.detections.items()}, self.truth)
@@ -83,7 +85,7 @@ class DetectorRun:
         found, truth = self.reading.pair(self._boxes(self.detections), self.truth)
         if self.views["views"] == "auto":
             return self._best_trial(self.detections, found, lambda part: fit(part, truth))
-        return fit(found, truth)
+        return fit_views(found, lambda part: fit(part, truth))
 
     def _boxes(self, path: Path) -> "Detections | Path":
         from boxwise.adapters.detecting import detect
@@ -120,5 +122,8 @@ class DetectorRun:
             )
             for trial in trials
         ]
-        print(table(("views", "held-out AP", "over one pass", "ms an image"), rows), end="\n\n")
+        print(table(("views", "held-out AP", "over one pass", "ms an image"), rows))
+        if best.ap < max(trial.ap for trial in trials if self.budget is None or trial.milliseconds <= self.budget or trial is best):
+            print("Slower views scored more, but by too little to tell from chance on these images.")
+        print()
         return best.model

@@ -105,6 +105,7 @@ def _inputs(network: Network, columns: Sequence[Any], count: Wire) -> Wire:
 
 def _outputs(network: Network, inputs: Wire, kinds: Wire) -> Wire:
     hidden = np.maximum(inputs @ network.hidden_weights + take(network.hidden_offsets, kinds), 0.0)
+    hidden = hidden * take(network.shares, kinds)
     return hidden @ network.output_weights + take(network.output_offsets, kinds)
 
 

@@ -44,6 +44,10 @@ class FittedImages:
         marks = np.union1d(fingerprints(truth), _checksums(map(repr, shared)))
         return cls(marks, np.rint(sketched * _STEPS).astype(np.uint16))
 
+    @classmethod
+    def none(cls) -> "FittedImages":
+        return cls(np.empty(0, np.int64), np.empty((0, OBJECTS, 4), np.uint16))
+
     def share_of(self, truth: Truth) -> float:
         labelled = np.flatnonzero(truth.counts)
         if not len(labelled):
@@ -69,7 +73,7 @@ class FittedImages:
 
     @classmethod
     def from_archive(cls, archive: Archive) -> "FittedImages":
-        objects = np.empty((0, OBJECTS, 4), np.uint16)
+        objects = cls.none().objects
         if "fitted_objects" in archive.arrays:
             objects = archive.array("fitted_objects", np.uint16, None, OBJECTS, 4)
         return cls(archive.array("fitted_images", np.int64, None), objects)

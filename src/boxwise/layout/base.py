@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, cast
 
@@ -16,29 +17,29 @@ from boxwise._support.settings import number, one_of, whole_number
 from boxwise._support.spelling import setting
 from boxwise._support.text import counted, printable
 from boxwise._support.threads import image_spans, in_threads
-from boxwise.baselines.tuner import Tuner
+from boxwise.baselines.tuner import usual_limit
 from boxwise.data.arrays import Kept, as_array
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, ReadWith, Truth
-from boxwise.data.groups import Groups
 from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash, are_probabilities
 from boxwise.data.source_map import SourceMap
 from boxwise.grouping import Grouping, find_groups
 from boxwise.grouping.fitted import FittedImages, RemembersImages
 from boxwise.layout.batch import Batch, one_image
-from boxwise.layout.calibration import LIKELY, Finished, calibrated, finish, fit_calibration
+from boxwise.layout.calibration import LIKELY, UNCALIBRATED, Finished, calibrated, finish, fit_calibration
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.explanation import Account, Explanation, Outcome
-from boxwise.layout.fit_input import fit_input, refuse_too_little
+from boxwise.layout.fit_input import fit_input, unlabelled_input
 from boxwise.layout.links.explaining import explain_linked
-from boxwise.layout.links.fitting import Linked, link_classes, linking_in_words
+from boxwise.layout.links.fitting import renaming_links
 from boxwise.layout.links.stage import Links, LinksHeader
 from boxwise.layout.lookout import Lookout
 from boxwise.layout.operating import HeldOutCounts
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
 from boxwise.layout.stand_in import StandIn
-from boxwise.layout.summary import Summary, summarise, warn_of_lesser_input
+from boxwise.layout.summary import Summary, classes_in_words, summarise, warn_of_lesser_input
+from boxwise.layout.task import Task
 from boxwise.layout.unlike import IF_UNLIKE, Evidence, falls_back
 from boxwise.layout.watch import Watch
 from boxwise.metrics.curves import OperatingPoint
@@ -95,17 +96,21 @@ class LayoutModel(RemembersImages, ABC):
     catalog = summary = max_boxes = squash = rules = table = read_with = cast(Any, _SetByFit())
     _class_map = _detector_map = _counts = _any_score = _evidence = _fitted = catalog
     pair_counts: np.ndarray
+    keep_other_classes: bool
 
     def __init__(self, *, seed: int = 0) -> None:
         self.seed = whole_number("seed", seed, 0)
 
     @abstractmethod
-    def _learn(self, found: Detections, truth: Truth, tuner: Tuner) -> tuple[Detections, str]:
-        """Set the weights, `table` and `pair_counts` from paired data. `catalog` and `max_boxes` are set.
+    def _learn(self, task: Task) -> tuple[Detections, str]:
+        """Set the weights, `table` and `pair_counts`. `catalog`, `links` and `max_boxes` are set.
 
-        Returns each of `tuner.folds` as a model fitted without it sees it, with gains as scores, and a
-        sentence on what was chosen.
+        Returns each fold as a model fitted without it sees it, with gains as scores, and what was chosen, in words.
         """
+
+    @abstractmethod
+    def _start(self) -> str:
+        """Set the same without any labels, and say so."""
 
     @abstractmethod
     def _gains(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -157,7 +162,7 @@ class LayoutModel(RemembersImages, ABC):
     def fit(
         self,
         found: Detections,
-        truth: Truth,
+        truth: Truth | None = None,
         *,
         groups: Grouping = "auto",
         same_scenes: bool = False,
@@ -167,6 +172,7 @@ class LayoutModel(RemembersImages, ABC):
         """Learn from a detector's boxes on labelled images that the detector was not trained on.
 
         Where the classes of the two differ, it learns which stand for which, and answers in the truth's.
+        Without a truth, the model is the starting rule. A fit that fails or is interrupted changes nothing.
 
         Args:
             groups: which images belong together, and are held out together: "auto", "off", a column, a regular
@@ -175,38 +181,42 @@ class LayoutModel(RemembersImages, ABC):
             empty_images: "unlabelled" or "background": what images without objects are, where that is in doubt.
             keep_other_classes: also return the detector's other classes, through NMS, and keep its class ids.
         """
-        found, truth = fit_input(found, truth, empty_images, self.seed)
-        grouped = find_groups(found, truth, groups, same_scenes)
-        linked = link_classes(found, truth, grouped, self.seed, keep_other_classes)
-        raw, (found, truth) = found, (found, truth) if linked is None else (linked.proposals, linked.truth)
-        refuse_too_little(found, truth)
-        catalog = Catalog(found.classes.ids, found.classes.names)
-        rules = vars(self).get("rules", Rules())
-        enforcer = Enforcer(rules, ClassMap(catalog))
-        tuner, baseline = self._tune(found, truth, grouped, linked)
-        self.catalog, self.max_boxes = catalog, tuner.judge.limit
-        self.keep_other_classes, self.read_with = bool(keep_other_classes), raw.read_with
-        raw = self.sources.settled(raw)
-        self._evidence, self._fitted = Evidence.of(raw, self.squash), FittedImages.of(truth, grouped)
-        held_out, choice = self._learn(raw if linked is None else found, truth, tuner)
+        draft, rules = copy(self), vars(self).get("rules", Rules())
+        if truth is None:
+            draft._fit_unlabelled(found)
+        else:
+            found, truth = fit_input(found, truth, empty_images, self.seed)
+            grouped = find_groups(found, truth, groups, same_scenes)
+            draft._fit(found, Task.of(found, truth, grouped, self.seed, keep_other_classes), rules)
+        # Without links, every class that is known is labelled, and any other is one that the images lacked.
+        draft.keep_other_classes, draft.read_with = draft.links is None or draft.links.others, found.read_with
+        draft._adopt(rules)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _fit(self, raw: Detections, task: Task, rules: Rules) -> None:
+        self.catalog, self.max_boxes = Catalog(task.truth.classes.ids, task.truth.classes.names), task.tuner.judge.limit
+        self.links, self.sources, self.squash = task.links, task.sources, task.squash
+        enforcer, raw = Enforcer(rules, ClassMap(self.catalog)), self.sources.settled(raw)
+        self._evidence, self._fitted = Evidence.of(raw, self.squash), FittedImages.of(task.truth, task.tuner.groups)
+        held_out, choice = self._learn(task)
         if enforcer.drops_boxes:
             arrays = held_out.boxes, held_out.scores, held_out.labels, held_out.offsets
             held_out = held_out.take(enforcer.blame(np.arange(len(held_out)), *arrays) < 0)
         with progress("Measuring on held-out images", None):
-            self._calibrate(held_out, truth)
-            summary = summarise(raw, baseline, held_out, choice, self.seed)
-            self.summary = replace(summary, linking=linking_in_words(self.links, found, truth))
-        self._adopt(rules)
-        return self
+            self._calibrate(held_out, task.truth)
+            summary = summarise(raw, task.baseline, held_out, choice, self.seed)
+            linking = classes_in_words(self.links, task.found, task.truth)
+        self.summary = replace(summary, linking=linking, steady_objects=task.referee.steady_objects)
 
-    def _tune(self, found: Detections, truth: Truth, groups: Groups, linked: Linked | None) -> tuple[Tuner, Tuner]:
-        """Set how input is read. Return the tuner of what the model sees, and that of what NMS would see."""
-        if linked is not None:
-            self.links, self.sources, self.squash = linked.links, linked.sources, linked.links.squash
-            return linked.tuners(groups, self.seed)
-        tuner = Tuner(found, truth, groups, self.seed)
-        self.links, self.sources, self.squash = None, tuner.sources, tuner.squash
-        return tuner, tuner
+    def _fit_unlabelled(self, found: Detections) -> None:
+        found, truth = unlabelled_input(found)
+        self.sources, self.links, self.squash = SourceMap.fit(found, truth), renaming_links(found, truth), Squash()
+        self.catalog, self.max_boxes = Catalog(found.classes.ids, found.classes.names), usual_limit(truth)
+        found = self.sources.settled(found)
+        self._evidence = Evidence.of(found, self.squash) if len(found) else Evidence(found.origin)
+        self._fitted, self._knots = FittedImages.none(), UNCALIBRATED.copy()
+        self._counts, self.summary = HeldOutCounts.none(len(self.catalog)), Summary.unmeasured(found, self._start())
 
     def _calibrate(self, held_out: Detections, truth: Truth) -> None:
         """Fit the map from gains to probabilities, and count the hits behind the operating points."""
@@ -495,7 +505,8 @@ class LayoutModel(RemembersImages, ABC):
         model.table = PairTable.from_archive(archive, count)
         model.pair_counts = archive.array("pair_counts", np.int64, len(model.table.others), 7)
         model._knots = archive.array("calibration", np.float64, 2, None)
-        model._evidence, model._fitted = header.evidence, FittedImages.from_archive(archive)
+        model._evidence = header.evidence.migrated(archive.header.get("evidence", {}))
+        model._fitted = FittedImages.from_archive(archive)
         model._counts = HeldOutCounts.from_archive(archive, count)
         rising = model._knots.shape[1] > 1 and np.all(np.diff(model._knots) > 0)
         if not (count and rising and 1 <= model.max_boxes <= 2 * MAX_BOXES_PER_IMAGE):

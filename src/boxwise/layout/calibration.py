@@ -8,6 +8,7 @@ import numpy as np
 from boxwise._jit.compiling import kernel
 from boxwise._jit.lanes import WIDTH, exp, load, padded, store
 from boxwise.ops.spatial import best_first
+from boxwise.training.logistic import logistic_weights
 
 # Rows, boxes and scores, image by image and best first.
 Finished = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -17,23 +18,28 @@ LIKELY = 0.5
 # A box that the detector gives this probability is searched, however many better ones its image has.
 WORTH_SEARCHING = 0.1
 
+UNCALIBRATED = np.array([[0.0, 1.0], [0.0, 1.0]])
+
 _MOST_PIECES = 10
 _HITS_PER_PIECE = 150
 # Of the mean slope. A flat piece would turn ranks into ties.
 _LEAST_SLOPE = 0.1
-# How many boxes' worth of belief that the map is straight.
-_STRAIGHTNESS = 2.0
+# How many boxes' worth of belief that the map is straight, and that the gains are log-odds already.
+_STRAIGHTNESS, _RIGHT_AS_THEY_ARE = 2.0, 0.3
+
+
+def as_gains(probabilities: np.ndarray) -> np.ndarray:
+    """Return the float32 log-odds, kept finite as the features keep them."""
+    exact = probabilities.astype(np.float64)
+    return np.log((exact + 1e-12) / (1 + 1e-7 - exact)).astype(np.float32)
 
 
 def fit_calibration(gains: np.ndarray, hits: np.ndarray) -> np.ndarray:
     """Return the knots that make `gains` predict `hits` best."""
-    from scipy.optimize import minimize
-    from scipy.special import expit
-
     gains = gains.astype(np.float64)
     spread = gains.std() if len(gains) else 0.0
     if not hits.any() or not spread:
-        return np.array([[0.0, 1.0], [0.0, 1.0]])
+        return UNCALIBRATED.copy()
     pieces = int(np.clip(hits.sum() // _HITS_PER_PIECE, 1, _MOST_PIECES))
     inner = np.quantile(gains[hits], np.concatenate([[0.02][: pieces - 1], np.arange(1, pieces - 1) / (pieces - 1)]))
     edges = np.unique(np.concatenate([[gains.min(), gains.max()], inner]))
@@ -46,18 +52,12 @@ def fit_calibration(gains: np.ndarray, hits: np.ndarray) -> np.ndarray:
         rises = (at[:, None].clip(edges[:-1], edges[1:]) - middle.clip(edges[:-1], edges[1:])) / spread
         return np.column_stack([np.ones(len(at)), rises])
 
-    inputs = design(centres)
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        log_odds, bends = inputs @ weights, np.diff(weights[1:])
-        # The slight ridge keeps separable data finite.
-        value = counts @ np.logaddexp(0, log_odds) - hit_counts @ log_odds + 0.01 * weights @ weights
-        gradient = inputs.T @ (counts * expit(log_odds) - hit_counts) + 0.02 * weights
-        gradient[1:] -= 2 * _STRAIGHTNESS * np.diff(bends, prepend=0, append=0)
-        return value + _STRAIGHTNESS * bends @ bends, gradient
-
-    bounds = [(None, None)] + [(_LEAST_SLOPE, None)] * (len(edges) - 1)
-    weights = minimize(loss, np.ones(len(edges)), jac=True, bounds=bounds, method="L-BFGS-B").x
+    bends = np.diff(np.eye(len(edges))[1:], axis=0)
+    precision = 2 * _STRAIGHTNESS * bends.T @ bends + _RIGHT_AS_THEY_ARE * np.eye(len(edges))
+    prior, lowest = (
+        np.append(first, np.full(len(edges) - 1, rest)) for first, rest in ((middle, spread), (-np.inf, _LEAST_SLOPE))
+    )
+    weights = logistic_weights(design(centres), hit_counts / counts, prior, precision, emphasis=counts, lowest=lowest)
     return np.array([edges, design(edges) @ weights])
 
 

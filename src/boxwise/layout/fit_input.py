@@ -1,14 +1,18 @@
 """The images that a model is fitted on: paired, all labelled, and not too many."""
 
+from typing import Any
+
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.progress import remark
 from boxwise._support.settings import one_of
-from boxwise._support.spelling import setting
+from boxwise._support.spelling import either, setting
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.scales import are_probabilities
 from boxwise.metrics.matching import best_overlap
 from boxwise.pairing import pair
+from boxwise.pairing.conventions import in_pixels
 from boxwise.pairing.names import some
 
 # More than this adds time and memory, and no accuracy.
@@ -33,6 +37,23 @@ def fit_input(found: Detections, truth: Truth, empty_images: str | None, seed: i
     if len(images) < len(truth.images):
         found, truth = pair(found.take_images(images), truth.take_images(images), linking=True)
     return found, truth
+
+
+def unlabelled_input(found: Detections) -> tuple[Detections, Truth]:
+    """Return the detections in pixels, and a truth without objects. They need classes, but no boxes."""
+    if not isinstance(found, Detections):
+        raise BoxwiseError(f"Expected Detections, but got {type(found).__name__}. Read files with read_detections.")
+    if not len(found.classes):
+        how = either("Give some boxes, or its classes", "Give --class-names, or a file of its boxes")
+        raise BoxwiseError(f"The classes of {found.source} are not known. {how}.")
+    found, nothing = in_pixels(found), np.empty(0)
+    if not are_probabilities(found.scores):
+        raise BoxwiseError(
+            f"{found.source} has scores outside 0 to 1, and only labels can show what they mean. "
+            "Give labelled images too, or turn the scores into probabilities."
+        )
+    shared: dict[str, Any] = {"images": found.images, "classes": found.classes, "sizes": found.sizes}
+    return found, Truth(boxes=nothing, labels=nothing, offsets=0 * found.offsets, **shared)
 
 
 def refuse_too_little(found: Detections, truth: Truth) -> None:

@@ -55,6 +55,12 @@ def sightings(batch: Batch, squash: Squash) -> list[Sighting]:
     return list(zip(*(column.tolist() for column in (*columns, box_counts)), strict=True))
 
 
+def everywhere(count: float) -> list[Sighting]:
+    """Return the sightings of a detector that puts so many boxes on an object of any score and size."""
+    sides = np.geomspace(0.005, 1, 20).round(4).tolist()
+    return [(tenths / 10, side, round(count)) for tenths in range(11) for side in sides]
+
+
 def surplus(seen: Sequence[Sighting], fitted: Sequence[Sighting]) -> str | None:
     """Say how many more boxes these objects have than fitted ones like them, if more than one detector's would."""
     if len(seen) < _FEWEST_OBJECTS or len(fitted) < _FEWEST_OBJECTS:

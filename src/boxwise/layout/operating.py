@@ -8,6 +8,7 @@ import numpy as np
 
 from boxwise._support.archive import Archive
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.spelling import setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.curves import Curve, OperatingPoint
 from boxwise.metrics.matching import Matches
@@ -52,8 +53,18 @@ class HeldOutCounts:
         objects = np.bincount(truth.labels[~truth.ignored], minlength=class_count)[:class_count]
         return cls(reaching(counted), reaching(counted & (matches.hits & 1 == 1)), objects)
 
+    @classmethod
+    def none(cls, class_count: int) -> "HeldOutCounts":
+        boxes = np.zeros((class_count, _STEPS), np.int32)
+        return cls(boxes, boxes, np.zeros(class_count, np.int64))
+
     def point(self, goal: str, label: int | None = None) -> OperatingPoint:
         """Return the point for one class or for all. Where the goal is not met, it is the nearest one."""
+        if not self.objects.any():
+            raise BoxwiseError(
+                f'The model was made without labels, so it cannot know where "{goal}" lies. '
+                f"Give {setting('min_score')}, or fit it on labelled images."
+            )
         chosen = (self.objects > 0) & (self.boxes[:, 0] > 0) if label is None else [label]
         boxes, hits, objects = self.boxes[chosen].sum(0), self.hits[chosen].sum(0), self.objects[chosen].sum()
         curve = Curve(_THRESHOLDS[::-1], boxes[::-1], hits[::-1], int(objects))

@@ -1,16 +1,20 @@
 """What a model was fitted on, and how it did on images held out from the fit."""
 
 from dataclasses import astuple, dataclass, replace
+from shlex import quote
 
 import numpy as np
 
 from boxwise._support.errors import warn
+from boxwise._support.spelling import either, setting
 from boxwise._support.text import printable, table
-from boxwise.baselines.hand_made import HandMade
+from boxwise.baselines.hand_made import CUSTOMARY_NMS, HandMade
 from boxwise.baselines.tuner import Tuner
 from boxwise.data.batch import Batch
-from boxwise.data.detections import Detections
+from boxwise.data.detections import Detections, Truth
+from boxwise.layout.links.stage import Links
 from boxwise.metrics.ranking import Gain, gain_interval
+from boxwise.pairing.names import some
 
 _IMAGES_TO_JUDGE_BY = 20
 
@@ -46,10 +50,34 @@ class Summary:
     same_scenes: bool = False
     # That of the image with the median longer side, if any size is known.
     usual_size: tuple[float, float] | None = None
-    # The links and the labelled classes that nothing finds, in words.
+    # The links, and the classes that are dropped, not learned or not found, in words.
     linking: str = ""
+    # As `Referee` counts them. They say how far a difference in AP can be trusted.
+    steady_objects: float = 0.0
+
+    @classmethod
+    def unmeasured(cls, found: Detections, choice: str) -> "Summary":
+        """Return that of a model without labels. It has no images, and all its figures are 0."""
+        nothing = Figures(0, 0)
+        figures = nothing, nothing, nothing, Gain(0, 0, 0, 0, 0, 0)
+        return cls(
+            0, 0, 0, 0, 0, 0, CUSTOMARY_NMS, CUSTOMARY_NMS, *figures, choice, usual_size=_usual_size(found.sizes)
+        )
+
+    @property
+    def verdict(self) -> str:
+        """What the gain's interval means for the user."""
+        if self.gain.low > 0:
+            return "The gain is clear."
+        if self.gain.high < 0:
+            return "The model is clearly worse than tuned NMS on these images."
+        if self.model_figures == self.nms_figures:
+            return ""
+        return "These images are too few to tell the model from tuned NMS. To find out, label more."
 
     def __repr__(self) -> str:
+        if not self.images:
+            return self.choice
         rows = (
             ("tuned NMS", self.tuned_nms, self.nms_figures),
             ("best hand-made", self.best_hand_made, self.hand_made_figures),
@@ -63,6 +91,7 @@ class Summary:
             f"with {self.objects:,} objects:\n",
             table(("method", "setting", "AP", "AP50"), cells, text_columns=2),
             f"\nGain over tuned NMS: {ap} AP (95% interval {low} to {high}) and {ap50} AP50 ({low50} to {high50}).",
+            self.verdict,
             self.grouping,
             self.choice,
         )
@@ -94,6 +123,28 @@ def summarise(found: Detections, tuner: Tuner, held_out: Detections, choice: str
     )
 
 
+def classes_in_words(links: Links | None, found: Detections, truth: Truth) -> str:
+    """Say what becomes of each class that is not simply learned. `found` is the model's input."""
+    labelled, given = truth.labels[~truth.ignored], found.labels if links is None else links.table.targets
+    lines = [] if links is None else [repr(links)]
+    if len(missing := np.setdiff1d(labelled, given)):
+        lines.append(f"Nothing finds these labelled classes: {some(truth.classes.take(missing).keys, 30)}.")
+    if len(unlearned := np.setdiff1d(given, labelled)):
+        lines.append(
+            f"Kept through NMS, with no labelled object: {some(truth.classes.take(unlearned).keys, 10)}."
+        )
+    if dropped := links and links.header.dropped:
+        first = dropped[0]
+        one = either(
+            f"read it with class_map={{{first!r}: {first!r}}}", f"give --class-map {quote(f'{first}={first}')}"
+        )
+        lines.append(
+            f"Dropped {len(dropped):,} of the detector's classes, surest first: {some(dropped, 10)}.\n"
+            f"To keep one, {one}, or map it to a class of yours. {setting('keep_other_classes', True)} keeps them all."
+        )
+    return "\n".join(lines)
+
+
 def _usual_size(sizes: np.ndarray) -> tuple[float, float] | None:
     known = sorted(sizes[sizes.all(axis=1)].tolist(), key=max)
     return tuple(known[len(known) // 2]) if known else None
@@ -101,7 +152,7 @@ def _usual_size(sizes: np.ndarray) -> tuple[float, float] | None:
 
 def warn_of_lesser_input(fitted: Summary, found: Detections, probabilities: bool) -> None:
     """Warn of detections that hold less than the fitted ones did, or more. Warnings hold no figure of one batch."""
-    if len(found.images) < _IMAGES_TO_JUDGE_BY or not len(found):
+    if len(found.images) < _IMAGES_TO_JUDGE_BY or not len(found) or not fitted.images:
         return
     if probabilities and found.scores.min() > max(2 * fitted.lowest_score, fitted.lowest_score + 0.03):
         warn(

@@ -1,8 +1,10 @@
 """Noticing input that is unlike what a model was fitted on, where the model would do worse than NMS."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from boxwise._jit.compiling import kernel
@@ -14,7 +16,7 @@ from boxwise.data.detections import Detections
 from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash, are_probabilities
 from boxwise.data.sources import sources_of
-from boxwise.layout.habits import Sighting, sightings, surplus
+from boxwise.layout.habits import Sighting, everywhere, sightings, surplus
 
 IF_UNLIKE = ("stop", "nms", "model")
 # Normalised boxes that are not clipped reach a little past 1.
@@ -58,6 +60,13 @@ class Evidence:
         own = found.classes.merger.detected if found.classes.merger else found.classes
         bare_ids = () if own.names else own.ids or ()
         return cls(found.origin, sighted, float(found.scores.max()), bool(in_pixels), seen, bare_ids)
+
+    def migrated(self, saved: dict[str, Any]) -> "Evidence":
+        """Take up the habits in a header of format 2: for each source, a mean count of duplicates on an object."""
+        habits = msgspec.convert(saved.get("habits", {}), dict[str, list[dict[str, float]]])
+        return replace(
+            self, sightings=self.sightings | {name: everywhere(1 + own[0]["duplicates"]) for name, own in habits.items() if own}
+        )
 
     def causes(self, found: Detections, squash: Squash) -> list[str]:
         """Say what shows that some detections are of another detector, or are given in another way."""

@@ -48,4 +48,4 @@ def goal_row(study: Study, goal: str) -> GoalRow:
 
 
 def goal_rows(study: Study) -> list[GoalRow]:
-    return [goal_row(study, goal) for goal in _GOALS]
+    return [goal_row(study, goal) for goal in _GOALS if study.has_thresholds]

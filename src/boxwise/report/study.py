@@ -146,6 +146,11 @@ class Study:
         return bool(self.model.kind == "joint")
 
     @property
+    def has_thresholds(self) -> bool:
+        """Whether the model stores thresholds for goals, as a layout model does that was fitted on labels."""
+        return not self.is_joint and bool(self.model.summary.images)
+
+    @property
     def unfound(self) -> tuple[ClassKey, ...]:
         """The classes that have objects, but no box."""
         return self.truth.classes.take(np.flatnonzero((self.objects > 0) & ~self._found)).keys

@@ -64,7 +64,7 @@ def findings(study: Study) -> list[str]:
         f"It makes {counted(after, 'mistake')}, counting wrong boxes and missed objects, against {before:,} for "
         f"{baseline}. Each has its best threshold."
     )
-    for level in () if study.is_joint else (0.95, 0.9, 0.8):
+    for level in (0.95, 0.9, 0.8) if study.has_thresholds else ():
         row = goal_row(study, f"precision at least {level}")
         if row.before is not None and row.after is not None:
             found = f"it finds {row.after:.1%} of the objects, against {row.before:.1%} for {baseline}"

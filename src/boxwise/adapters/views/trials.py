@@ -14,13 +14,12 @@ from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.views.finder import ViewFinder
 from boxwise.data.detections import Detections
 from boxwise.data.sources import sources_of
-from boxwise.data.views import Views
+from boxwise.data.views import WHOLE, Views
 from boxwise.formats.images import open_image
+from boxwise.training.choosing import overturns
 
 USEFUL_SETS = ((), ("flip",), ("larger",), ("tiles",), ("flip", "larger"), ("flip", "larger", "tiles"))
 _IMAGES_TIMED = 5
-# In AP, from 0 to 1. A gain this small is noise, and not worth any further pass.
-_SAME_AP = 0.001
 
 
 @dataclass(frozen=True)
@@ -51,18 +50,38 @@ def _timed(call: Callable[[Any], object], argument: Any) -> float:
     return time.perf_counter() - start
 
 
+def _through(found: Detections, views: Views) -> Detections:
+    names, index = sources_of(found)
+    return found.take(np.isin(names, views.sources)[index], origin=replace(found.origin, views=views))
+
+
+def left_out(model: Any) -> list[str]:
+    """Return the sources that a model was fitted on, and does without."""
+    return getattr(getattr(model, "chosen", None), "left_out", [])
+
+
+def fit_views(found: Detections, fit: Callable[[Detections], Any]) -> Any:
+    """Fit on all the boxes. If one pass alone is best, return a model of that, which also exports with its detector."""
+    model, views = fit(found), found.origin.views
+    if views and views.names and set(left_out(model)) == set(model.sources.names) - {WHOLE}:
+        remark(f"The views {views} added nothing on these images, so the model is for one pass.")
+        return fit(_through(found, replace(views, names=())))
+    return model
+
+
 def try_views(
     found: Detections, views: Views, costs: dict[str, float], fit: Callable[[Detections], Any]
 ) -> list[Trial]:
     """Fit on each useful set of the views that `found` holds, and return the trials, quickest first."""
-    (names, index), trials = sources_of(found), []
+    names, trials = sources_of(found).names, []
     for chosen in (replace(views, names=each) for each in USEFUL_SETS):
         if not set(chosen.sources) <= set(names):
             continue
         remark(f"Trying the views: {chosen}.")
-        used = np.array([name in chosen.sources for name in names])[index]
-        part = found.take(used, origin=replace(found.origin, views=chosen))
-        model = fit(part)
+        model = fit(part := _through(found, chosen))
+        # Its figures are then those of fewer views, which have their own trial.
+        if left_out(model):
+            continue
         # The first run may load kernels.
         merging = min(_timed(model.apply, part) for _ in range(2)) / len(part.images)
         seconds = sum(costs[name] for name in ("", *chosen.names)) + merging
@@ -71,10 +90,12 @@ def try_views(
 
 
 def best_within(trials: Sequence[Trial], budget: float | None) -> Trial:
-    """Return the best of the trials, which come quickest first, that takes at most `budget` milliseconds."""
+    """Return the best trial within `budget` milliseconds. They come quickest first, and a slower one must pay."""
     allowed = [trial for trial in trials if budget is None or trial.milliseconds <= budget]
     if not allowed:
         warn(f"Even one pass takes {trials[0].milliseconds:.0f} ms an image, which is over the budget of {budget:g}.")
         return trials[0]
-    best = max(trial.ap for trial in allowed)
-    return next(trial for trial in allowed if trial.ap >= best - _SAME_AP)
+    best = allowed[0]
+    for trial in allowed[1:]:
+        best = trial if overturns(trial.ap - best.ap, trial.model.summary.steady_objects) else best
+    return best

@@ -6,11 +6,11 @@ import numpy as np
 
 from boxwise.baselines.hand_made import HandMade
 from boxwise.layout.batch import Batch
+from boxwise.layout.calibration import as_gains
 from boxwise.layout.explanation import Account, Term, overlaps_with, relation_words, suppressor_of
 from boxwise.layout.learned.features import LOCAL_TERMS, LOGIT_SCALE
 from boxwise.layout.learned.network import contributions
 from boxwise.layout.learned.pipeline import Pipeline
-from boxwise.layout.learned.selection import as_gains
 from boxwise.layout.learned.source_features import MEAN_SCORE
 from boxwise.layout.learned.trust import with_source_names
 from boxwise.layout.learned.views import by_views

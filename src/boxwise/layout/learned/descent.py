@@ -1,7 +1,6 @@
-"""Fitting a `Network` with Adam, under a prior that pulls it towards a given linear model."""
+"""Fitting a `Network` with Adam, to what a given prediction leaves over, under a prior that pulls it to zero."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from boxwise._jit.compiling import inlined, kernel, step
 from boxwise._jit.lanes import WIDTH, load, splat, sqrt, store, total, where
 from boxwise.layout.learned.network import Network, add_product, add_transposed_product, forward, in_blocks
+from boxwise.training.recipe import Shrinkage
 
 _BATCH = 256
 _FEWEST_STEPS, _MOST_STEPS = 300, 6000
@@ -27,29 +27,17 @@ class Samples(NamedTuple):
     kinds: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
+    # What is predicted without the network.
+    offsets: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Samples":
         return Samples(*(column[rows] for column in self))
 
 
-@dataclass(frozen=True)
-class Shrinkage:
-    """A network's size, and the precision of the Gaussian prior on each part, in units of one sample's loss.
-
-    A fixed prior counts for less as samples grow, so capacity follows the data.
-    """
-
-    units: int
-    linear: float
-    hidden: float
-    per_kind: float
-    per_pair: float = 0
-
-
 class Descent:
     """A network in training. It can go on with new samples, which the first ones' scaling then serves."""
 
-    def __init__(self, first: Samples, kind_count: int, prior: np.ndarray, shrinkage: Shrinkage, seed: int) -> None:
+    def __init__(self, first: Samples, kind_count: int, shrinkage: Shrinkage, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
         inputs, units = first.inputs.shape[1], shrinkage.units
         some = first.inputs[:: len(first.inputs) // 20_000 + 1]
@@ -57,13 +45,13 @@ class Descent:
         # A small floor keeps an input that barely varies from being blown up into noise.
         self._scales = 1 / np.maximum(some.std(axis=0), 0.02)
         # One more input, always 1, carries the hidden units' biases.
-        self._rows, prior = inputs + WIDTH - inputs % WIDTH, in_blocks(prior)
-        shapes = (self._rows, units), (kind_count, units), (units, len(prior)), (kind_count, len(prior))
+        self._rows, terms = inputs + WIDTH - inputs % WIDTH, in_blocks(first.terms[:1]).size
+        shapes = (self._rows, units), (kind_count, units), (units, terms), (kind_count, terms)
         self._parameters = tuple(np.zeros((6, *shape), np.float32) for shape in shapes)
         hidden, hidden_offsets, output, output_offsets = self._parameters
-        hidden[_VALUE, : inputs + 1, :-1] = self._rng.normal(0, 0.7 / math.sqrt(inputs), (inputs + 1, units - 1))
+        # The first unit stays 0, to leave room for `Network.plus`.
+        hidden[_VALUE, : inputs + 1, 1:-1] = self._rng.normal(0, 0.7 / math.sqrt(inputs), (inputs + 1, units - 2))
         hidden[[_VALUE, _PRIOR], inputs, -1] = 1
-        output[[_VALUE, _PRIOR], -1] = prior
         hidden[_PULL], output[_PULL], output[_PULL, -1] = shrinkage.hidden, shrinkage.hidden, shrinkage.linear
         hidden[_PULL, inputs] = shrinkage.linear
         hidden_offsets[_PULL] = output_offsets[_PULL] = shrinkage.per_kind
@@ -84,6 +72,7 @@ class Descent:
         schedule = np.concatenate([self._rng.permutation(batches) for _ in range(-(-steps // batches))])[:steps]
         _descend(
             self._parameters,
+            np.ones_like(self._parameters[1][_VALUE]),
             shuffled._replace(inputs=inputs, terms=in_blocks(shuffled.terms)),
             schedule,
             logistic,
@@ -96,7 +85,7 @@ class Descent:
         inputs = len(self._scales)
         weights = hidden[:inputs] * self._scales[:, None]
         offsets = hidden_offsets + hidden[inputs] - (self._ranges[0, :, None] * weights).sum(axis=0)
-        return Network(self._ranges, weights, offsets, output, output_offsets)
+        return Network(self._ranges, weights, offsets, output, output_offsets, np.ones_like(offsets))
 
 
 @step
@@ -126,10 +115,13 @@ def _slope(prediction: float, target: float, logistic: bool) -> float:
 
 
 @kernel
-def _descend(parameters: tuple, samples: Samples, schedule: np.ndarray, logistic: bool, rate: float) -> None:
+def _descend(
+    parameters: tuple, shares: np.ndarray, samples: Samples, schedule: np.ndarray, logistic: bool, rate: float
+) -> None:
     """Take one step for each batch in `schedule`. `samples.inputs` has the shape (batches, inputs, batch size)."""
     first, first_offsets, second, second_offsets = parameters
-    network = Network(first[_VALUE], first[_VALUE], first_offsets[_VALUE], second[_VALUE], second_offsets[_VALUE])
+    values = first[_VALUE]
+    network = Network(values, values, first_offsets[_VALUE], second[_VALUE], second_offsets[_VALUE], shares)
     first_gradient, second_gradient = first[_GRADIENT], second[_GRADIENT]
     first_offset_gradient, second_offset_gradient = first_offsets[_GRADIENT], second_offsets[_GRADIENT]
     units, terms = second.shape[1:]
@@ -143,7 +135,9 @@ def _descend(parameters: tuple, samples: Samples, schedule: np.ndarray, logistic
             row, products = start + sample, splat(0.0)
             for at in range(0, terms, WIDTH):
                 products += load(outputs, sample, at) * load(samples.terms, row, at)
-            slope = samples.weights[row] * _slope(total(products), samples.targets[row], logistic)
+            slope = samples.weights[row] * _slope(
+                samples.offsets[row] + total(products), samples.targets[row], logistic
+            )
             for at in range(0, terms, WIDTH):
                 slopes = slope * load(samples.terms, row, at)
                 store(outputs, sample, at, slopes)

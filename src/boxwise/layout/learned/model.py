@@ -1,6 +1,7 @@
 """The default model's front: what it chose, and how that is run and saved."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -8,34 +9,57 @@ import numpy as np
 
 from boxwise._support.archive import Archive
 from boxwise.baselines.hand_made import HandMade
-from boxwise.baselines.tuner import Tuner
-from boxwise.data.detections import Detections, Truth
+from boxwise.data.detections import Detections
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.batch import Batch
-from boxwise.layout.calibration import LIKELY, WORTH_SEARCHING
+from boxwise.layout.calibration import LIKELY, WORTH_SEARCHING, as_gains
 from boxwise.layout.explanation import Account
+from boxwise.layout.learned.pairs import NO_PAIRS
 from boxwise.layout.learned.pipeline import Gains, Pipeline
 from boxwise.layout.learned.rankers import HandMadeRanker, LearnedRanker, Ranker
-from boxwise.layout.learned.selection import as_gains, choose
+from boxwise.layout.learned.selection import select, stronger_hand_made
+from boxwise.layout.learned.start import starting_weights
+from boxwise.layout.learned.trust import as_given
+from boxwise.layout.learned.views import NO_TRUST
 from boxwise.layout.learned.weights import Weights
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import Rules
+from boxwise.layout.task import Task
 
 
 class Layout(LayoutModel):
     """The learned layout model. It refines, rescores and suppresses boxes, and needs no options.
 
     Attributes:
-        chosen: the learned weights, or the hand-made method where learning did not help.
+        chosen: the learned weights, or the hand-made method where that did clearly better.
     """
 
     kind = "learned"
     chosen: Weights | HandMade
 
-    def _learn(self, found: Detections, truth: Truth, tuner: Tuner) -> tuple[Detections, str]:
-        (self.chosen, self.pair_counts), held_out, choice = choose(tuner, len(self.catalog), self.seed)
-        self.table = self.chosen.table if isinstance(self.chosen, Weights) else PairTable.empty(len(self.catalog))
-        return held_out, choice
+    def _learn(self, task: Task) -> tuple[Detections, str]:
+        referee, baseline = task.referee, task.baseline
+        selected = select(task.tuner, referee, task.link_shares, self.seed)
+        rival, words = stronger_hand_made(selected.held_out, baseline, referee, self.seed)
+        if rival is None:
+            self._take(selected.weights, selected.pair_counts)
+            return selected.held_out, f"{selected.words}\n{words}".strip()
+        self.links, kept = task.plain_links, baseline.held_out(rival)
+        self._take(baseline.best(rival))
+        return replace(kept, scores=as_gains(kept.scores)), words
+
+    def _start(self) -> str:
+        trust = as_given(len(self.sources.names) or 1) if self.sources else NO_TRUST
+        self._take(starting_weights(np.ones(len(self.catalog), bool), trust))
+        return (
+            "No labels were given, so nothing was learned or measured. The model is the starting rule: NMS with box "
+            "voting, which also lowers boxes that overlap a better one. Its scores are the detector's, not "
+            "probabilities. Twenty labelled images already let it learn more."
+        )
+
+    def _take(self, chosen: Weights | HandMade, pair_counts: np.ndarray = NO_PAIRS) -> None:
+        self.chosen, self.pair_counts = chosen, pair_counts
+        self.table = chosen.table if isinstance(chosen, Weights) else PairTable.empty(len(self.catalog))
 
     def _adopt(self, rules: Rules) -> None:
         super()._adopt(rules)

@@ -2,10 +2,12 @@
 
 The prediction for a sample is Σ outputs × terms. The last hidden unit is always 1, so its row of the
 output weights is a plain linear model, which the other units correct. Each kind of sample (a class,
-or one edge of a class) adds its own offsets to both layers.
+or one edge of a class) adds its own offsets to both layers, and takes its own share of each hidden unit.
 """
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from boxwise._support.archive import Archive
 
 BLOCK = 2 * WIDTH
 _NO_LIMIT = 1e30
+# With this offset a unit stays above zero, where it is linear.
+_ALWAYS_ON = 8.0
 
 
 class Network(NamedTuple):
@@ -29,19 +33,41 @@ class Network(NamedTuple):
     hidden_offsets: np.ndarray  # (kinds, units)
     output_weights: np.ndarray  # (units, terms)
     output_offsets: np.ndarray  # (kinds, terms)
+    shares: np.ndarray  # (kinds, units)
 
     @classmethod
     def linear(cls, inputs: int, kinds: int, weights: np.ndarray) -> "Network":
         """Return the network whose outputs are always `weights`."""
         weights = in_blocks(weights)
         shapes = (3, inputs), (inputs, BLOCK), (kinds, BLOCK), (BLOCK, len(weights)), (kinds, len(weights))
-        network = cls(*(np.zeros(shape, np.float32) for shape in shapes))
+        network = cls._make([*(np.zeros(shape, np.float32) for shape in shapes), np.ones((kinds, BLOCK), np.float32)])
         network.hidden_offsets[:, -1], network.output_weights[-1] = 1, weights
         network.ranges[1:] = [[-_NO_LIMIT], [_NO_LIMIT]]
         return network
 
+    def leaning(self, weights: np.ndarray, centre: np.ndarray) -> "Network":
+        """Add to a linear network's first output a weighted sum of the inputs less `centre`. It takes the first unit."""
+        network = deepcopy(self)
+        network.hidden_weights[:, 0], network.hidden_offsets[:, 0] = weights, _ALWAYS_ON - weights @ centre
+        network.output_weights[0, 0] = 1
+        network.output_weights[-1, 0] -= _ALWAYS_ON
+        return network
+
+    def plus(self, change: "Network", shares: np.ndarray) -> "Network":
+        """Add to a linear or leaning network each kind's share of another, whose first unit is unused."""
+        shares = shares.astype(np.float32)[:, None]
+        total = deepcopy(change)
+        total.hidden_weights[:, 0], total.hidden_offsets[:, 0] = self.hidden_weights[:, 0], self.hidden_offsets[:, 0]
+        total.output_weights[0], total.shares[:, 1:] = self.output_weights[0], shares
+        return total._replace(output_offsets=shares * change.output_offsets + self.output_weights[-1])
+
+    def predictions(self, inputs: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """Return one for each row, in a network whose kinds are alike."""
+        outputs = np.maximum(inputs @ self.hidden_weights + self.hidden_offsets[0], 0) @ self.output_weights
+        return np.einsum("ij,ij->i", outputs[:, : terms.shape[1]], terms)
+
     def arrays(self, name: str, terms: int) -> dict[str, np.ndarray]:
-        unpadded = *self[:3], self.output_weights[:, :terms], self.output_offsets[:, :terms]
+        unpadded = *self[:3], self.output_weights[:, :terms], self.output_offsets[:, :terms], self.shares
         return {f"{name}_{field}": array for field, array in zip(self._fields, unpadded, strict=True)}
 
     @classmethod
@@ -51,12 +77,14 @@ class Network(NamedTuple):
         units = archive.array(f"{name}_hidden_weights", np.float32, inputs, None).shape[1]
         if units % BLOCK:
             raise ValueError(f"the {name} has {units} hidden units")
-        shapes = (3, inputs), (inputs, units), (kinds, units), (units, terms), (kinds, terms)
+        shapes = (3, inputs), (inputs, units), (kinds, units), (units, terms), (kinds, terms), (kinds, units)
+        # Formats 1 and 2 have one share for all kinds, in the weights.
+        archive = replace(archive, arrays={f"{name}_shares": np.ones((kinds, units), np.float32), **archive.arrays})
         fields = zip(cls._fields, shapes, strict=True)
         network = cls(*(archive.array(f"{name}_{field}", np.float32, *shape) for field, shape in fields))
         ranges, hidden = (_gathered(part, saved[0], wanted[0]) for part in (network.ranges, network.hidden_weights.T))
-        outputs = (in_blocks(_gathered(part, saved[1], wanted[1])) for part in network[3:])
-        return cls(ranges, hidden.T.copy(), network.hidden_offsets, *outputs)
+        outputs = (in_blocks(_gathered(part, saved[1], wanted[1])) for part in network[3:5])
+        return cls._make([ranges, hidden.T.copy(), network.hidden_offsets, *outputs, network.shares])
 
 
 def _gathered(columns: np.ndarray, saved: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
@@ -118,8 +146,9 @@ def forward(network: Network, inputs: np.ndarray, kinds: np.ndarray, hidden: np.
             store(outputs, sample, at, load(network.output_offsets, kind, at))
     add_transposed_product(hidden, inputs, network.hidden_weights)
     for sample in range(len(hidden)):
+        kind = max(kinds[sample], 0)
         for at in range(0, hidden.shape[1], WIDTH):
-            store(hidden, sample, at, max(load(hidden, sample, at), 0.0))
+            store(hidden, sample, at, max(load(hidden, sample, at), 0.0) * load(network.shares, kind, at))
     add_product(outputs, hidden, network.output_weights)
 
 
@@ -143,5 +172,5 @@ def contributions(network: Network, inputs: np.ndarray, kind: int, terms: np.nda
     push = pushes.sum(axis=0)
     passed = np.divide((usual + push).clip(0) - usual.clip(0), push, out=np.zeros_like(push), where=push != 0)
     terms = in_blocks(terms)
-    worth = network.output_weights @ terms
+    worth = network.shares[kind] * (network.output_weights @ terms)
     return float(usual.clip(0) @ worth + network.output_offsets[kind] @ terms), pushes @ (passed * worth)

@@ -8,9 +8,11 @@ import numpy as np
 from boxwise.layout.learned.descent import Samples
 from boxwise.layout.relations import HALF, RELATIONS, PairTable
 from boxwise.layout.search import ACTOR, BITS, STRENGTH, TARGET, WEAKEST_IN_TABLE
+from boxwise.training.logistic import logistic_weights
 
 # A pair with less evidence than this many sure boxes gets no row. Its weights would be about zero.
 _LEAST_EVIDENCE = 1.0
+NO_PAIRS = np.empty((0, len(RELATIONS)), np.int64)
 
 
 class PairExamples(NamedTuple):
@@ -47,9 +49,7 @@ def fit_table(
     ridge: float,
 ) -> tuple[PairTable, np.ndarray]:
     """Return the table of a ridge logistic regression on top of `gains`, and the examples behind each weight."""
-    from scipy.optimize import minimize
     from scipy.sparse import csr_array
-    from scipy.special import expit
 
     starts = np.cumsum([0, *map(len, gains)])
     examples = [part._replace(samples=part.samples + start) for part, start in zip(examples, starts, strict=False)]
@@ -59,22 +59,13 @@ def fit_table(
     pairs, pair_of = np.unique(chosen.astype(np.int64) * class_count + others, return_inverse=True)
     listed = np.bincount(pair_of, strengths, len(pairs)) >= _LEAST_EVIDENCE
     if not listed.any():
-        return PairTable.empty(class_count), np.empty((0, len(RELATIONS)), np.int64)
+        return PairTable.empty(class_count), NO_PAIRS
     events, relations = np.nonzero(np.unpackbits((bits * listed[pair_of])[:, None], axis=1, bitorder="little"))
     columns, pairs = (np.cumsum(listed) - 1)[pair_of[events]] * HALF + relations, pairs[listed]
     design = csr_array((strengths[events], (samples[events], columns)), (len(offsets), len(pairs) * HALF))
-    # Scaling each weight by its curvature lets a few steps converge.
-    curvature = emphasis * expit(offsets) * expit(-offsets)
-    scales = 1 / np.sqrt(design.power(2).T @ curvature + ridge)
-
-    def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = scaled * scales
-        log_odds = offsets + design @ weights.astype(np.float32)
-        value = np.sum(emphasis * (np.logaddexp(0, log_odds) - targets * log_odds), dtype=np.float64)
-        gradient = design.T @ (emphasis * (expit(log_odds) - targets)) + ridge * weights
-        return value + ridge / 2 * np.sum(weights**2), gradient * scales
-
-    best = minimize(loss, np.zeros(len(scales)), jac=True, method="L-BFGS-B", options={"maxiter": 15}).x * scales
+    best = logistic_weights(
+        design, targets, np.zeros(design.shape[1]), ridge, emphasis=emphasis, offsets=offsets, steps=15
+    )
     counts = np.bincount(columns, strengths[events] > 0.5, len(best)).astype(np.int64).reshape(-1, HALF)
     table = PairTable.of(class_count, pairs // class_count, pairs % class_count, best.reshape(-1, HALF))
     return table, np.ascontiguousarray(counts[:, : len(RELATIONS)])

@@ -8,10 +8,10 @@ import numpy as np
 
 from boxwise.baselines.hand_made import HandMade
 from boxwise.data.batch import Batch
+from boxwise.layout.calibration import as_gains
 from boxwise.layout.explanation import Account
 from boxwise.layout.learned.accounts import hand_made_accounts, learned_accounts
 from boxwise.layout.learned.pipeline import Gains, Pipeline
-from boxwise.layout.learned.selection import as_gains
 
 
 class Ranker(Protocol):

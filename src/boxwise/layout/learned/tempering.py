@@ -1,42 +1,31 @@
-"""Going only part of the way from the prior to what was learned."""
+"""Going only part of the way from the starting rule to what was learned. It needs no new fit, so it is cheap to try."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.weights import Weights
+from boxwise.layout.relations import PairTable
 
 
-@dataclass(frozen=True)
-class Temper:
-    """The share of the learned change that is kept, in scores and in edges.
+class Change(NamedTuple):
+    """What is learned on top of the starting rule."""
 
-    Unlike a stronger prior, it needs no new fit, so cross-validation can try several at little cost.
-    """
+    refiner: Network
+    scorer: Network
+    table: PairTable
+    # The examples behind the table's weights.
+    pair_counts: np.ndarray
+    # What the tail's log-odds are off by.
+    tail: float
 
-    scores: float
-    edges: float
-
-    @classmethod
-    def usual(cls, images: float, several_sources: bool) -> "Temper":
-        """What did best on average in cross-validation. Past 500 distinct images, the doubt falls as the noise does."""
-        doubt = min(1, (500 / images) ** 0.5)
-        # The sources' votes, which are then the prior, leave less for the refiner to find.
-        return cls(1 - 0.35 * doubt, 1 - (0.55 if several_sources else 0.2) * doubt)
-
-    def tempered(self, learned: Weights, prior: Weights) -> Weights:
-        """The prior's networks are linear."""
-        return learned._replace(
-            tail=learned.tail * np.array([1, self.scores], np.float32),
-            refiner=_between(prior.refiner, learned.refiner, self.edges),
-            scorer=_between(prior.scorer, learned.scorer, self.scores),
-            table=learned.table._replace(weights=learned.table.weights * np.float32(self.scores)),
+    def added_to(self, start: Weights, edges: np.ndarray, scores: np.ndarray) -> Weights:
+        """Keep for each class its share of the change in `edges`, and in `scores`."""
+        has_kind, table = start.kinds[:-1] >= 0, self.table
+        return start._replace(
+            tail=np.array([start.tail[0], self.tail * scores[has_kind].mean()], np.float32),
+            refiner=start.refiner.plus(self.refiner, edges[has_kind].repeat(4)),
+            scorer=start.scorer.plus(self.scorer, scores[has_kind]),
+            table=table._replace(weights=table.weights * scores[table.others, None].astype(np.float32)),
         )
-
-
-def _between(linear: Network, learned: Network, share: float) -> Network:
-    weights = learned.output_weights * np.float32(share)
-    # The last hidden unit is always 1.
-    weights[-1] += np.float32(1 - share) * linear.output_weights[-1]
-    return learned._replace(output_weights=weights, output_offsets=learned.output_offsets * np.float32(share))

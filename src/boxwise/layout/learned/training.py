@@ -7,25 +7,23 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwise._support.threads import in_threads
-from boxwise.baselines.hand_made import HandMade
+from boxwise.baselines.hand_made import CUSTOMARY_NMS, HandMade
 from boxwise.baselines.tuner import Tuner, best_boxes
 from boxwise.data.detections import Detections, Truth
 from boxwise.layout.batch import Batch
-from boxwise.layout.learned.descent import Descent, Samples, Shrinkage
-from boxwise.layout.learned.features import LOGIT_SCALE, ONE_SOURCE, Declarations
+from boxwise.layout.learned.descent import Descent, Samples
 from boxwise.layout.learned.network import Network
-from boxwise.layout.learned.pairs import PairExamples, fit_table, pair_examples
+from boxwise.layout.learned.pairs import NO_PAIRS, PairExamples, fit_table, pair_examples
 from boxwise.layout.learned.pipeline import Pipeline
-from boxwise.layout.learned.source_features import CLOSE_VOTE, SEVERAL_SOURCES
+from boxwise.layout.learned.start import leaning_scorer, starting_weights, usual_evidence
+from boxwise.layout.learned.tempering import Change
 from boxwise.layout.learned.trust import fit_trust
 from boxwise.layout.learned.variation import Chunk, varied
 from boxwise.layout.learned.views import NO_TRUST, by_views
 from boxwise.layout.learned.weights import Weights
-from boxwise.layout.relations import PairTable
 from boxwise.metrics.matching import IOU_THRESHOLDS, best_overlap, match
+from boxwise.training.recipe import RECIPE, Shrinkage
 
-# Looser pruning leaves more duplicates to weigh, and was no more accurate.
-_PRUNE_IOU = 0.65
 # The share of NMS's hits that may lie among the boxes too weak to be candidates.
 _TAIL_SHARE = 0.03
 # Other sources or classes can lift a weak box. Where scores are learned from those, the tail is shorter.
@@ -36,16 +34,6 @@ _REFINABLE_IOU = 0.45
 # Such scores settle most of what is a hit, which leaves more to the edges.
 _HIT_SHARE, _HIT_SHARE_IF_RESCORED = 0.4, 0.2
 _REFINER_EPOCHS, _SCORER_EPOCHS, _RATE = 12, (4, 8, 8), 0.006
-
-
-def _linear_scorer(declared: Declarations, weights: dict[str, float]) -> np.ndarray:
-    """Return the detector's own log-odds, plus these weights on other terms."""
-    weights = {"log-odds": 1 / LOGIT_SCALE} | weights
-    return np.array([weights.get(term, 0) for term in declared.score_terms], np.float32)
-
-
-# Where the scorer starts, and what it stays near without evidence: the tuned NMS, softened.
-_PRIOR = {"beaten under the tuned NMS": -1.5, "squared IoU with a better candidate": -2, "own class: IoU squared": -2}
 
 
 class _Searched(NamedTuple):
@@ -62,43 +50,36 @@ class Trainer:
     """Fits the model's parts to any subset of one data set, whose scores are probabilities.
 
     Attributes:
-        nms_weights: the weights under which the model is the tuned NMS, with the mean score of any sources.
-        start: the weights of the prior.
+        start: the starting rule, which is the prior.
     """
 
-    def __init__(self, tuner: Tuner, class_count: int, seed: int) -> None:
-        found, truth, nms, limit = tuner.found, tuner.judge.truth, tuner.best("pooled"), tuner.judge.limit
-        self._limit, self._seed, self._class_count = limit, seed, class_count
-        rescored = bool(tuner.sources) or not tuner.scores_are_proven
-        self._hit_share = _HIT_SHARE_IF_RESCORED if rescored else _HIT_SHARE
-        trust = fit_trust(found, truth, len(tuner.sources.names) or 1) if tuner.sources else NO_TRUST
-        self._declared = declared = SEVERAL_SOURCES if tuner.sources else ONE_SOURCE
-        # With several sources, the refiner starts from box voting.
-        self._edge_prior = (np.array(list(declared.edge_terms)) == CLOSE_VOTE).astype(np.float32)
-        self._prior = _linear_scorer(declared, _PRIOR)
-        self._chunks = varied(found, truth, tuner.groups.weights, nms, np.random.default_rng(seed))
-        worth = tuner.groups.weights[truth.image_index] * ~truth.ignored
-        objects = np.bincount(truth.labels, worth, len(truth.classes))[:class_count]
-        learned = np.append((objects > 0) & (np.bincount(found.labels, minlength=class_count) > 0), False)
-        self._kind_count = int(learned.sum())
+    def __init__(self, tuner: Tuner, link_shares: np.ndarray, seed: int) -> None:
+        found, truth = tuner.found, tuner.judge.truth
+        self._tuner, self._limit, self._seed, self._class_count = tuner, tuner.judge.limit, seed, len(truth.classes)
+        objects = np.bincount(truth.labels, tuner.groups.weights[truth.image_index] * ~truth.ignored, self._class_count)
+        rescored = 1 if tuner.sources else link_shares @ objects / objects.sum()
+        self._hit_share = _HIT_SHARE + rescored * (_HIT_SHARE_IF_RESCORED - _HIT_SHARE)
         # AP counts every class alike, so a rare class's boxes count for more. Full balance would be too noisy.
         emphasis = (objects + 10.0) ** -0.3
         self._emphasis = (emphasis * objects.sum() / (emphasis * objects).sum()).astype(np.float32)
-        plain = HandMade("nms", nms.setting).apply(replace(_as_seen(found, trust), extras={}), limit)
-        floor = self._tail_floor(plain, truth, _TAIL_SHARE_IF_RESCORED if rescored else _TAIL_SHARE)
-        self.nms_weights = Weights(
-            np.full(class_count + 1, nms.setting, np.float32),
-            np.where(learned, np.cumsum(learned) - 1, -1),
-            np.array([floor, 0], np.float32),
-            Network.linear(len(declared.edge_inputs), 4 * self._kind_count, self._edge_prior),
-            Network.linear(len(self._declared.evidence), self._kind_count, _linear_scorer(declared, {})),
-            PairTable.empty(class_count),
-            trust,
-        )
-        self.start = self.nms_weights._replace(
-            prune_ious=np.where(learned, max(_PRUNE_IOU, nms.setting), nms.setting).astype(np.float32),
-            scorer=Network.linear(len(self._declared.evidence), self._kind_count, self._prior),
-        )
+        trust = fit_trust(found, truth, len(tuner.sources.names) or 1) if tuner.sources else NO_TRUST
+        start = starting_weights((objects > 0) & (np.bincount(found.labels, minlength=len(objects)) > 0), trust)
+        plain = CUSTOMARY_NMS.apply(replace(_as_seen(found, trust), extras={}), self._limit)
+        floor = self._tail_floor(plain, truth, _TAIL_SHARE * (_TAIL_SHARE_IF_RESCORED / _TAIL_SHARE) ** rescored)
+        self.start, self._declared = start._replace(tail=np.array([floor, 0], np.float32)), start.declared
+        self._usual = usual_evidence(found, self.start, self._limit)
+
+    def rule(self, ious: np.ndarray | float, leaning: float) -> Weights:
+        """Return the starting rule at these positions in the recipe's ranges. The IoUs are by class, as in `Weights`."""
+        ious = np.full(self._class_count + 1, np.interp(ious, (0, 1), RECIPE.ious), np.float32)
+        scorer = leaning_scorer(self.start, self._usual, float(np.interp(leaning, (0, 1), RECIPE.leanings)))
+        return self.start._replace(prune_ious=np.where(self.start.kinds >= 0, ious, ious[-1]), scorer=scorer)
+
+    def begin(self, start: Weights) -> None:
+        """Settle on a rule to start from, and gather the samples."""
+        tuner, self.start = self._tuner, start
+        nms, rng = HandMade("nms", float(self.start.prune_ious[-1])), np.random.default_rng(self._seed)
+        self._chunks = varied(tuner.found, tuner.judge.truth, tuner.groups.weights, nms, rng)
         edges, origins = zip(*in_threads(self._edge_samples, self._chunks), strict=True)
         self._edges, self._edge_origins = _joined(edges), np.concatenate(origins)
 
@@ -130,21 +111,23 @@ class Trainer:
             * self._emphasis[candidates.labels[used]]
             * chunk.weights[candidates.image_index[used]]
         )
+        terms = inputs[:, : len(self._declared.edge_terms)]
         samples = Samples(
             inputs,
-            inputs[:, : len(self._declared.edge_terms)],
+            terms,
             (4 * kinds[used, None] + np.arange(4)).ravel(),
             ((chunk.truth.boxes[objects[used]] - boxes) * outwards).ravel(),
             np.repeat(weights, 4).astype(np.float32),
+            self.start.refiner.predictions(inputs, terms),
         )
         return samples, np.repeat(chunk.origins[candidates.image_index[used]], 4)
 
     def refiner(self, fitted: np.ndarray, shrinkage: Shrinkage) -> Network:
-        """Fit the refiner to a mask of images."""
+        """Fit the change of the refiner to a mask of images."""
         samples = self._edges.take(fitted[self._edge_origins])
         if not len(samples.targets):
-            return self.start.refiner
-        descent = Descent(samples, 4 * self._kind_count, self._edge_prior, shrinkage, self._seed)
+            return _no_change(self.start.refiner)
+        descent = Descent(samples, len(self.start.refiner.shares), shrinkage, self._seed)
         descent.train(samples, False, _REFINER_EPOCHS, _RATE)
         return descent.network()
 
@@ -162,40 +145,45 @@ class Trainer:
         chance = np.where(targets > 0, 1, np.clip(20 * odds, 0.04, 1))
         used = np.flatnonzero(judged & trace.searched & (np.random.default_rng(seed).random(len(rows)) < chance))
         emphasis = self._emphasis[chosen.labels[used]] * chunk.weights[chosen.image_index[used]] / chance[used]
-        tail = judged & ~trace.searched
+        tail, inputs = judged & ~trace.searched, (trace.evidence[:, used].T, trace.terms[:, used].T)
         return _Searched(
-            Samples(trace.evidence[:, used].T, trace.terms[:, used].T, kinds[used], targets[used], emphasis),
+            Samples(*inputs, kinds[used], targets[used], emphasis, self.start.scorer.predictions(*inputs)),
             gains[used],
             pair_examples(trace.events, used, chosen.labels, weights.kinds),
             (targets[tail].sum(), (odds[tail] / (1 + odds[tail])).sum()),
         )
 
-    def scorer(self, fitted: np.ndarray, refiner: Network, shrinkage: Shrinkage) -> tuple[Weights, np.ndarray]:
-        """Fit the scorer, then the pair table, to a mask of images. Also returns the table's counts of examples.
+    def change(self, fitted: np.ndarray, refiner: Network, edges: np.ndarray, shrinkage: Shrinkage) -> Change:
+        """Fit the scorer, then the pair table, to a mask of images whose edges move by these shares of `refiner`.
 
         The search's order decides which box is an object's first, so searching and fitting take turns.
         """
-        weights, descent = self.start._replace(refiner=refiner), None
+        change, descent = Change(refiner, _no_change(self.start.scorer), self.start.table, NO_PAIRS, 0), None
         chunks = list(enumerate(chunk.only(fitted) for chunk in self._chunks))
 
         def search(turn: int, pairs: bool = False) -> list[_Searched]:
+            weights = change.added_to(self.start, edges, np.ones_like(edges))
             return in_threads(lambda item: self._search(item[1], weights, (self._seed, turn, item[0]), pairs), chunks)
 
         for turn, epochs in enumerate(_SCORER_EPOCHS):
             samples = _joined([searched.samples for searched in search(turn)])
             if len(samples.targets):
-                descent = descent or Descent(samples, self._kind_count, self._prior, shrinkage, self._seed)
+                descent = descent or Descent(samples, len(self.start.scorer.shares), shrinkage, self._seed)
                 descent.train(samples, True, epochs, _RATE)
-                weights = weights._replace(scorer=descent.network())
+                change = change._replace(scorer=descent.network())
         parts, gains, examples, tails = zip(*search(len(_SCORER_EPOCHS), pairs=True), strict=True)
         table, counts = fit_table(parts, gains, examples, self._class_count, shrinkage.per_pair)
         hit, expected = np.sum(tails, axis=0) + 0.1
-        return weights._replace(table=table, tail=np.array([weights.tail[0], np.log(hit / expected)], "f4")), counts
+        return change._replace(table=table, pair_counts=counts, tail=float(np.log(hit / expected)))
 
     def output(self, found: Detections, weights: Weights) -> Detections:
         """Return each image's best boxes under `weights`, with gains as scores."""
         rows, boxes, gains = Pipeline(weights, self._limit).gains(Batch.of(found))
         return best_boxes(found.take(rows, boxes=boxes, scores=gains), self._limit)
+
+
+def _no_change(network: Network) -> Network:
+    return Network.linear(len(network.hidden_weights), len(network.shares), np.zeros(network.output_weights.shape[1]))
 
 
 def _as_seen(found: Detections, trust: np.ndarray) -> Detections:

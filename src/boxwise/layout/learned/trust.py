@@ -10,18 +10,26 @@ from boxwise.layout.learned.source_features import CHANNEL_NAMES, CHANNELS
 from boxwise.layout.learned.subjects import Item
 from boxwise.layout.learned.views import TRUST_ROW, TRUST_TERMS, by_views
 from boxwise.metrics.matching import best_overlap
+from boxwise.training.logistic import logistic_weights
 
 # In boxes' worth of belief: that scores are right as they are, and that a source is like the others.
 _PULL_TO_GIVEN, _PULL_TO_OTHERS = 2.0, 10.0
 # More boxes than this add time, and nothing to a handful of weights.
 _MOST_BOXES = 200_000
-_NEWTON_STEPS = 12
+_AS_GIVEN = np.array([name == "log-odds" for name in TRUST_TERMS], float)
+# A source's order is never turned round.
+_LOWEST = np.where(_AS_GIVEN, 0.1, -np.inf)
+
+
+def as_given(source_count: int) -> np.ndarray:
+    """Return the `trust` that takes every score as it is."""
+    rows = np.arange(2 * source_count)
+    return np.column_stack([np.tile(_AS_GIVEN, (len(rows), 1)), rows // 2 % CHANNELS]).astype(np.float32)
 
 
 def fit_trust(found: Detections, truth: Truth, source_count: int) -> np.ndarray:
     """Return `trust`: a logistic regression of how well each view's leading boxes fit an object."""
-    as_given = np.array([name == "log-odds" for name in TRUST_TERMS], float)
-    joined, views = by_views(Batch.of(found), np.tile(np.append(as_given, 0).astype("f4"), (2 * source_count, 1)))
+    joined, views = by_views(Batch.of(found), as_given(source_count))
     leaders = np.flatnonzero(views.origin(np.arange(len(found))).leads)
     leaders = leaders[np.isin(found.labels[leaders], truth.labels)]
     leaders = leaders[:: len(leaders) // _MOST_BOXES + 1]
@@ -29,9 +37,9 @@ def fit_trust(found: Detections, truth: Truth, source_count: int) -> np.ndarray:
     targets = np.where(overlaps >= 0.5, np.minimum(0.46 + 1.2 * (overlaps - 0.5), 1), 0)
     box = Item(tuple(found.boxes[leaders].T), found.scores[leaders], 0, 0, views.origin(leaders))
     terms = np.column_stack(np.broadcast_arrays(*(term(box) for term in TRUST_TERMS.values()))).astype(float)
-    rows, shared = views.origins[TRUST_ROW, leaders], _regression(terms, targets, as_given, _PULL_TO_GIVEN)
-    masks = [rows == row for row in range(2 * source_count)]
-    weights = [_regression(terms[mask], targets[mask], shared, _PULL_TO_OTHERS) for mask in masks]
+    shared = logistic_weights(terms, targets, _AS_GIVEN, _PULL_TO_GIVEN, lowest=_LOWEST)
+    masks = [views.origins[TRUST_ROW, leaders] == row for row in range(2 * source_count)]
+    weights = [logistic_weights(terms[mask], targets[mask], shared, _PULL_TO_OTHERS, lowest=_LOWEST) for mask in masks]
     return np.column_stack([weights, _channels(masks, targets)]).astype(np.float32)
 
 
@@ -46,18 +54,6 @@ def with_source_names(texts: list[str], trust: np.ndarray, sources: Sequence[str
                 )
         texts = [text.replace(placeholder, ", ".join(names) or "no source") for text in texts]
     return texts
-
-
-def _regression(terms: np.ndarray, targets: np.ndarray, prior: np.ndarray, pull: float) -> np.ndarray:
-    weights = prior.copy()
-    for _ in range(_NEWTON_STEPS):
-        chances = 1 / (1 + np.exp(-(terms @ weights).clip(-30, 30)))
-        curvature = (terms.T * (chances * (1 - chances))) @ terms + pull * np.eye(len(prior))
-        step = np.linalg.solve(curvature, terms.T @ (chances - targets) + pull * (weights - prior))
-        weights -= step / max(1, abs(step).max())
-    # A source's order is never turned round.
-    weights[0] = max(weights[0], 0.1)
-    return weights
 
 
 def _channels(masks: list[np.ndarray], targets: np.ndarray) -> np.ndarray:

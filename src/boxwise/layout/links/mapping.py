@@ -1,26 +1,23 @@
-"""The best plain map, under which each detected class stands for at most one labelled class."""
+"""Which detected classes stand for each labelled one: those that the names say, as far as the labels agree."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwise.baselines.hand_made import HandMade
-from boxwise.data.detections import Detections, Truth
+from boxwise.baselines.hand_made import CUSTOMARY_NMS
+from boxwise.layout.links.sides import HIT_IOU, Sides
+from boxwise.layout.links.stage import proposals_of
+from boxwise.layout.links.table import LinkTable
 from boxwise.metrics.matching import best_overlap, match
 from boxwise.metrics.ranking import Ranking
+from boxwise.training.choosing import Referee, best_position
+from boxwise.training.recipe import RECIPE
 
-HIT_IOU = 0.5
 # Enough of each image's boxes to judge a class by; the output holds a third as many.
 _BOXES_PER_IMAGE = 300
-# One hit may be luck.
-_FEWEST_OBJECTS = 2
-# A class that alone reaches less AP50 than this does not find the labelled one.
-_LEAST_AP50 = 0.005
-# A namesake loses its place only to a class that finds so many objects, with so many times its AP50.
-_OBJECTS_TO_REFUTE, _TIMES_BETTER = 10, 20
-# The search for a labelled class ends after so many useless candidates in a row.
+# To save time, the search for a labelled class ends after so many useless candidates in a row.
 _PATIENCE = 4
-_LEAST_GAIN = 2e-4
 
 
 @dataclass(frozen=True)
@@ -38,23 +35,16 @@ class Finds:
 
 
 class MapSearch:
-    """Finds the map on any subset of the images, by adding the classes that raise the AP of NMS.
+    """Finds the links on any of the referee's subsets, by adding and removing classes where that pays under NMS."""
 
-    Args:
-        found: in the detector's classes, with probabilities as scores.
-        truth: in the labelled classes.
-        namesakes: each detected class's label by name, or −1.
-        fixed: the detected classes that the user has mapped, and that go nowhere else.
-    """
-
-    def __init__(self, found: Detections, truth: Truth, namesakes: np.ndarray, fixed: np.ndarray) -> None:
-        self.truth, self.namesakes, self.fixed = truth, namesakes, fixed
-        self._limit = max(_BOXES_PER_IMAGE, 3 * int(truth.counts.max()))
-        self._found = found = HandMade("nms", 0.6).apply(replace(found, extras={}), self._limit)
+    def __init__(self, sides: Sides, referee: Referee) -> None:
+        self._sides, self._referee, self.truth = sides, referee, sides.truth
+        self._limit = max(_BOXES_PER_IMAGE, 3 * int(self.truth.counts.max()))
+        self._found = found = CUSTOMARY_NMS.apply(replace(sides.found, extras={}), self._limit)
         self._order = np.lexsort((-found.scores, found.labels))
         self._images = found.image_index[self._order]
         self._hits, self._objects = self._first_hits()
-        self._rankings: dict[bytes, Ranking] = {}
+        self._earned: dict[tuple[int, frozenset[int]], np.ndarray] = {}
 
     def _first_hits(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the places in `_order` of each class's best box on each object, and those objects."""
@@ -71,7 +61,7 @@ class MapSearch:
             truth = replace(truth, ignored=truth.ignored | np.isin(np.arange(len(truth)), objects[-1]))
         return np.concatenate(places), np.concatenate(objects)
 
-    def objects_in(self, images: np.ndarray) -> np.ndarray:
+    def _objects_in(self, images: np.ndarray) -> np.ndarray:
         """Count each labelled class's objects in a mask of images."""
         truth = self.truth
         return np.bincount(truth.labels[images[truth.image_index] & ~truth.ignored], minlength=len(truth.classes))
@@ -88,43 +78,52 @@ class MapSearch:
         precisions = (np.arange(len(order)) - firsts[pair_of] + 1) / ranks[order]
         detected, labelled = np.divmod(pairs, count)
         precisions = np.bincount(pair_of, precisions, len(pairs)) / counts
-        ap50 = precisions * counts / self.objects_in(images)[labelled]
-        free = np.flatnonzero(~self.fixed[detected] | (self.namesakes[detected] == labelled))
+        ap50 = precisions * counts / self._objects_in(images)[labelled]
+        free = np.flatnonzero(~self._sides.fixed[detected] | (self._sides.namesakes[detected] == labelled))
         best = free[np.argsort(-ap50[free], kind="stable")]
         return Finds(detected[best], labelled[best], counts[best], precisions[best], ap50[best])
 
-    def _class_aps(self, targets: np.ndarray, images: np.ndarray) -> np.ndarray:
-        if (key := targets.tobytes()) not in self._rankings:
-            kept = HandMade().apply(_mapped(self._found, targets, self.truth), self._limit)
-            self._rankings[key] = Ranking(kept, self.truth, match(kept, self.truth))
-        return np.nan_to_num(self._rankings[key].class_ap(images).mean(axis=1))
+    def _earnings(self, links: Mapping[int, frozenset[int]], subset: int) -> np.ndarray:
+        """Return what each of these labels earns with these classes. Labels do not affect each other."""
+        if new := {label: classes for label, classes in links.items() if (label, classes) not in self._earned}:
+            table = LinkTable.renaming(len(self._found.classes), len(self.truth.classes), new)
+            proposals = proposals_of(self._found, self.truth.classes, (self._referee.subsets[-1], table))
+            kept = CUSTOMARY_NMS.apply(proposals, self._limit)
+            earnings = self._referee.earnings(Ranking(kept, self.truth, match(kept, self.truth)))
+            self._earned |= {(label, classes): earnings[:, label] for label, classes in new.items()}
+        return np.array([self._earned[key][subset] for key in links.items()])
 
-    def best(self, images: np.ndarray, finds: Finds, open_labels: np.ndarray) -> np.ndarray:
-        """Return each detected class's label, or −1. Only the mask `open_labels` may gain or lose classes."""
-        named = self.namesakes[finds.detected] == finds.labelled
-        own = np.bincount(finds.labelled, finds.ap50 * named, len(open_labels)) + _LEAST_AP50
-        rivals = (finds.ap50 > _TIMES_BETTER * own[finds.labelled]) & (finds.objects >= _OBJECTS_TO_REFUTE)
-        refuted = np.isin(self.namesakes, finds.labelled[rivals & open_labels[finds.labelled]]) & ~self.fixed
-        targets = np.where(refuted, -1, self.namesakes)
-        worthy = (finds.objects >= _FEWEST_OBJECTS) & (finds.ap50 >= _LEAST_AP50) & open_labels[finds.labelled]
-        waiting = list(zip(finds.detected[worthy].tolist(), finds.labelled[worthy].tolist(), strict=True))
-        aps, failures = self._class_aps(targets, images), np.zeros(len(open_labels), np.int64)
-        while waiting := [pair for pair in waiting if targets[pair[0]] < 0 and failures[pair[1]] < _PATIENCE]:
-            # Classes do not affect each other's AP, so one pass tries a candidate for each.
-            trial, tried = targets.copy(), {}
-            for detected, label in waiting:
-                if label not in tried and trial[detected] < 0:
-                    trial[detected], tried[label] = label, detected
-            new = self._class_aps(trial, images)
-            for label, detected in tried.items():
-                waiting.remove((detected, label))
-                failures[label] += 1
-                if new[label] > aps[label] + _LEAST_GAIN:
-                    targets[detected], aps[label], failures[label] = label, new[label], 0
+    def best(self, subset: int, finds: Finds) -> list[frozenset[int]]:
+        """Return the detected classes of each label."""
+        sides, links = self._sides, list(self._sides.named)
+        expected = np.array([0 if classes else RECIPE.unnamed_link for classes in links])
+        # A class adds no more than it would earn alone.
+        alone = finds.ap50 * self._referee.objects[subset, finds.labelled] * (1 + RECIPE.worth_of_ap50)
+        worthy = best_position(np.array([0 * alone, alone]), expected[finds.labelled]) > 0
+        waiting = {}
+        for label in np.flatnonzero(sides.open_labels).tolist():
+            added = [at for at in finds.detected[worthy & (finds.labelled == label)].tolist() if at not in links[label]]
+            waiting[label] = added, [at for at in sorted(links[label]) if not sides.fixed[at]]
+        failures = dict.fromkeys(waiting, 0)
+        while trial := {
+            label: links[label] ^ {(added or removed).pop(0)}
+            for label, (added, removed) in waiting.items()
+            if added or removed
+        }:
+            rivals = {label: links[label] for label in trial}, trial
+            pays = best_position(np.array([self._earnings(each, subset) for each in rivals]), expected[list(trial)])
+            for label, taken in zip(trial, pays.tolist(), strict=True):
+                links[label], failures[label] = (trial[label], 0) if taken else (links[label], failures[label] + 1)
+                if failures[label] >= _PATIENCE:
+                    waiting[label][0].clear()
+        return links
+
+    def plain(self, links: Sequence[frozenset[int]], finds: Finds) -> np.ndarray:
+        """Return each detected class's one label, or −1: its namesake if it finds that, or else what it finds best."""
+        namesakes, targets = self._sides.namesakes, np.full(len(self._found.classes), -1)
+        pairs = list(zip(finds.detected.tolist(), finds.labelled.tolist(), strict=True))
+        unseen = [(at, label) for label, classes in enumerate(links) for at in classes]
+        # The last to be written wins.
+        for at, label in *unseen, *pairs[::-1], *(pair for pair in pairs if namesakes[pair[0]] == pair[1]):
+            targets[at] = label if at in links[label] else targets[at]
         return targets
-
-
-def _mapped(found: Detections, targets: np.ndarray, truth: Truth) -> Detections:
-    """Rename the class `c` to the truth's class `targets[c]`, and drop it for −1."""
-    rows = np.flatnonzero(targets[found.labels] >= 0)
-    return found.take(rows, labels=targets[found.labels[rows]], classes=truth.classes)

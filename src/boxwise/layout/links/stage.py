@@ -43,6 +43,7 @@ class LinksHeader:
     """All of the links but their table. `aliases` are the detector's classes as the user's options renamed them.
 
     `usual_area` is that of the fitted images, or 0. It stands in for an image whose size is not known.
+    `dropped` are the detector's classes that stand for none of the model's, the surest first.
     """
 
     detector: Catalog
@@ -50,6 +51,7 @@ class LinksHeader:
     aliases: Catalog | None = None
     listing: tuple[Link, ...] = ()
     usual_area: float = 0.0
+    dropped: tuple[str | int, ...] = ()
 
 
 class Links:
@@ -138,6 +140,20 @@ class Links:
         if not count or starts[0] or np.any(np.diff(starts) < 0) or np.any((labels < 0) | (labels >= len(catalog))):
             raise ValueError("its links make no sense")
         return cls(header, catalog, LinkTable(starts, targets, roles, weights, terms), plain, others)
+
+
+def proposals_of(found: Detections, classes: Catalog, *parts: tuple[np.ndarray, LinkTable]) -> Detections:
+    """Return what some tables make of settled detections, each on its mask of images. Scores are probabilities."""
+    whole, images, columns = Batch.of(found), found.image_index, []
+    for mask, table in parts:
+        rows, unmapped = np.flatnonzero(mask[images]), np.full(len(found.classes), -1)
+        proposals, origins = Links(LinksHeader(found.classes), classes, table, unmapped, False).propose(
+            whole.take(rows)
+        )
+        columns.append((rows[origins], proposals.scores, proposals.labels))
+    rows, scores, labels = map(np.concatenate, zip(*columns, strict=True))
+    order = np.argsort(images[rows], kind="stable")
+    return found.take(rows[order], scores=scores[order], labels=labels[order], classes=classes)
 
 
 def _in_words(links: list[Link]) -> str:

@@ -5,6 +5,7 @@ an image and source that hold the very same box under several classes. If one tw
 gets one proposal for that class, scored by `proposal_score`.
 """
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -46,10 +47,10 @@ class LinkTable(NamedTuple):
         return cls(starts, targets.astype("i4"), roles.astype("i4"), weights.astype("f4"), terms.astype("f4"))
 
     @classmethod
-    def renaming(cls, targets: np.ndarray, label_count: int) -> "LinkTable":
-        """Return the table under which the class `c` becomes `targets[c]`, or is dropped for −1."""
-        used = np.flatnonzero(targets >= 0)
-        return cls.of(len(targets), np.zeros((label_count, TERM_COUNT)), (used, targets[used], RENAMES, 0))
+    def renaming(cls, detected_count: int, label_count: int, links: Mapping[int, Iterable[int]]) -> "LinkTable":
+        """Return the table under which each label gets the boxes of some detected classes, as they are."""
+        pairs = np.array([(at, label) for label, classes in links.items() for at in classes], np.int64).reshape(-1, 2)
+        return cls.of(detected_count, np.zeros((label_count, TERM_COUNT)), (*pairs.T, RENAMES, 0))
 
     @property
     def detected(self) -> np.ndarray:

@@ -8,9 +8,11 @@ import numpy as np
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import sources_of
 from boxwise.layout.links import table as named
-from boxwise.layout.links.mapping import HIT_IOU, Finds
+from boxwise.layout.links.mapping import Finds
+from boxwise.layout.links.sides import HIT_IOU
 from boxwise.layout.links.table import INFORMS, LEADS, PROPOSES, LinkTable, first_twins, measure_boxes
 from boxwise.metrics.matching import best_overlap
+from boxwise.training.logistic import logistic_weights
 
 # Beside those that lead, a class proposes if it hits so many objects.
 _OBJECTS_TO_PROPOSE = 3
@@ -29,7 +31,7 @@ _SAMPLES = 20_000
 
 
 class TrustFit:
-    """Fits a table to any subset of the images. `found` and `truth` are as `MapSearch` takes them."""
+    """Fits a table to any subset of the images. `found` and `truth` are those of `Sides`."""
 
     def __init__(self, found: Detections, truth: Truth, seed: int) -> None:
         from scipy.sparse import csr_array
@@ -93,32 +95,19 @@ class TrustFit:
         design = hstack([csr_array(own), strengths[:, informants]], format="csr")
         prior, ridges = np.zeros(design.shape[1]), np.append(_RIDGES_OF_TERMS, np.full(len(informants), _RIDGE))
         prior[named.SLOPE] = 1 / _CONTRAST
-        fitted = _CONTRAST * _logistic(design, hits[rows], 1 / chances[drawn], prior, ridges)
+        fitted = _CONTRAST * logistic_weights(design, hits[rows], prior, ridges, emphasis=1 / chances[drawn])
         weights = np.zeros(len(roles))
         weights[informants] = fitted[own.shape[1] :]
         return np.append(fitted[: own.shape[1]], [largest, _LEAST_CHANCE**_CONTRAST]), weights
 
 
-def _logistic(design: Any, hits: np.ndarray, emphasis: np.ndarray, prior: np.ndarray, ridges: np.ndarray) -> np.ndarray:
-    """Return the weights of a ridge logistic regression on a sparse design, by Newton's method."""
-    from scipy.sparse import csr_array
-    from scipy.special import expit
-
-    def loss(weights: np.ndarray) -> float:
-        log_odds = design @ weights
-        return np.sum(emphasis * (np.logaddexp(0, log_odds) - hits * log_odds)) + ridges @ (weights - prior) ** 2 / 2
-
-    turned, weights, value = design.T.tocsr(), prior, loss(prior)
-    for _ in range(20):
-        chances = expit(design @ weights)
-        gradient = turned @ (emphasis * (chances - hits)) + ridges * (weights - prior)
-        bends = (emphasis * chances * (1 - chances))[turned.indices]
-        curvature = csr_array((turned.data * bends, turned.indices, turned.indptr), turned.shape) @ design
-        step = np.linalg.solve(curvature.toarray() + np.diag(ridges), gradient)
-        # What is left to gain is less than one box's worth.
-        if gradient @ step < 0.5:
-            break
-        while (lowered := loss(weights - step)) > value:
-            step /= 2
-        weights, value = weights - step, lowered
-    return weights
+def between(leads: LinkTable, learned: LinkTable, shares: np.ndarray) -> LinkTable:
+    """Go each label's share of the way from the detector's own scores to the learned ones. With 0, links only rename."""
+    terms, moved = learned.terms.copy(), (shares > 0) & (learned.terms[:, named.FLOOR] > 0)
+    terms[:, : named.LARGEST] *= shares[:, None]
+    terms[:, named.SLOPE] += 1 - shares
+    # At the start, a box that no leading class has is faint, and is dropped.
+    terms[:, named.FLOOR] = terms[:, named.FLOOR] ** shares * (1.5 * named.FAINT) ** (1 - shares)
+    detected, targets, roles, weights = learned.links(moved[learned.targets])
+    rescoring = detected, targets, roles, weights * shares[targets]
+    return LinkTable.of(len(leads.starts) - 1, terms * moved[:, None], leads.links(~moved[leads.targets]), rescoring)

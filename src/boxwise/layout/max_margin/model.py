@@ -13,8 +13,7 @@ from boxwise._support.archive import Archive
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.progress import progress
 from boxwise._support.settings import one_of
-from boxwise.baselines.tuner import Tuner
-from boxwise.data.detections import Detections, Truth
+from boxwise.data.detections import Detections
 from boxwise.data.scales import Squash
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.batch import Batch
@@ -26,6 +25,7 @@ from boxwise.layout.max_margin.losses import LOSSES
 from boxwise.layout.max_margin.scorer import Scorer
 from boxwise.layout.relations import RELATIONS, PairTable
 from boxwise.layout.rules import ClassKey, Rules
+from boxwise.layout.task import Task
 from boxwise.pairing.conventions import in_pixels
 
 _LOWEST_C, _HIGHEST_C = 1e-6, 100
@@ -80,10 +80,13 @@ class MaxMarginLayout(LayoutModel):
         self.loss, self.trainer = one_of("loss", loss, LOSSES), one_of("trainer", trainer, TRAINERS)
         self.ranking = one_of("ranking", ranking, RANKINGS)
 
-    def _learn(self, found: Detections, truth: Truth, tuner: Tuner) -> tuple[Detections, str]:
+    def _start(self) -> str:
+        raise BoxwiseError("The max-margin model has no starting rule. Give labelled images, or use the default model.")
+
+    def _learn(self, task: Task) -> tuple[Detections, str]:
         from boxwise.layout.max_margin.training import C_VALUES, Training
 
-        training = Training(found, truth, tuner, self.loss, self.trainer, self.ranking)
+        training = Training(task.found, task.truth, task.tuner, self.loss, self.trainer, self.ranking)
         self.chosen_C, start, held_out = training.cross_validate(C_VALUES if self.C is None else (self.C,))
         with progress("Training on all images", None):
             solution = training.solve(self.chosen_C, start)

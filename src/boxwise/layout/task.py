@@ -1,0 +1,54 @@
+"""What a model is given to learn from, and what it is measured against."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from boxwise.baselines.tuner import Tuner
+from boxwise.data.detections import Detections, Truth
+from boxwise.data.groups import Groups
+from boxwise.data.scales import Squash
+from boxwise.data.source_map import SourceMap
+from boxwise.layout.fit_input import refuse_too_little
+from boxwise.layout.links.fitting import link_classes
+from boxwise.layout.links.stage import Links
+from boxwise.training.choosing import Referee
+
+
+@dataclass(frozen=True)
+class Task:
+    """Paired data in the model's classes.
+
+    Attributes:
+        found: settled by `sources`, and past any `links`.
+        tuner: of `found`. It has the folds and the judge, and the scores as probabilities.
+        baseline: the tuner of what NMS would be given, which is past `plain_links`.
+        link_shares: how far the links have moved each class's scores from the detector's.
+    """
+
+    found: Detections
+    truth: Truth
+    tuner: Tuner
+    baseline: Tuner
+    sources: SourceMap
+    squash: Squash
+    link_shares: np.ndarray
+    links: Links | None = None
+    plain_links: Links | None = None
+
+    @cached_property
+    def referee(self) -> Referee:
+        return Referee(self.truth, self.tuner.groups, self.tuner.folds)
+
+    @classmethod
+    def of(cls, found: Detections, truth: Truth, groups: Groups, seed: int, keep_others: bool) -> "Task":
+        if (linked := link_classes(found, truth, groups, seed, keep_others)) is None:
+            refuse_too_little(found, truth)
+            tuner = Tuner(found, truth, groups, seed)
+            settled = tuner.sources.settled(found)
+            return cls(settled, truth, tuner, tuner, tuner.sources, tuner.squash, np.zeros(len(truth.classes)))
+        refuse_too_little(linked.proposals, linked.truth)
+        tuner, baseline = (linked.tuner(each, groups, seed) for each in (linked.proposals, linked.mapped))
+        reading = linked.sources, linked.links.squash
+        return cls(linked.proposals, linked.truth, tuner, baseline, *reading, linked.shares, linked.links, linked.plain)
