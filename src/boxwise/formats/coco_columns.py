@@ -16,7 +16,6 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.formats.json_files import decode
 
 Key = int | float | str
-Bbox = tuple[float, float, float, float]
 # `bbox` is (boxes, 4). Ids and scores are arrays where they are plain numbers; all else is a list, with None for gaps.
 Columns = dict[str, Any]
 
@@ -29,7 +28,7 @@ _OF_OBJECTS = _OPTIONAL | {"area": float | None, "iscrowd": bool | float | None,
 class CocoRow(msgspec.Struct, gc=False):
     image_id: Key
     category_id: Key
-    bbox: Bbox
+    bbox: tuple[float, float, float, float]
     score: float | None = None
 
 
@@ -82,16 +81,10 @@ def _decode_blocks(items: list[msgspec.Raw], keys: tuple[str, ...], row_type: An
         # Reading the fields one by one takes three times as long.
         for key, values in zip(columns, zip(*map(msgspec.structs.astuple, rows), strict=True), strict=True):
             if key == "bbox":
-                boxes[first : first + _BLOCK] = _as_array(values)
+                boxes[first : first + _BLOCK] = np.fromiter(chain.from_iterable(values), float).reshape(-1, 4)
             else:
                 columns[key] = _extended(columns[key], values)
     return columns
-
-
-def _as_array(boxes: tuple[Bbox, ...]) -> np.ndarray:
-    """MessagePack gives each box 37 bytes: a tag, and four tagged doubles. This is twice as fast as `np.fromiter`."""
-    packed = msgspec.msgpack.encode(boxes)
-    return np.ndarray((len(boxes), 4), ">f8", packed, len(packed) - 37 * len(boxes) + 2, (37, 9))
 
 
 def _extended(column: Any, values: tuple[Any, ...]) -> Any:
