@@ -103,3 +103,8 @@ def test_long_results_may_change_their_keys_and_ids_late(tmp_path):
     file.write_text(json.dumps(rows))
     with pytest.raises(BoxwiseError, match=r"\$\[2000\].bbox"):
         read_detections(file)
+
+
+def test_a_truth_alone_takes_no_option_for_detections(case):
+    with pytest.raises(TypeError, match="class_offset"):
+        read_truth(case("coco") / "truth.json", class_offset=1)

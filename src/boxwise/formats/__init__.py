@@ -10,6 +10,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath, refuse_overwrite
+from boxwise._support.reading_options import TRUTH_OPTIONS
 from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.formats import converting
@@ -58,23 +59,16 @@ def _read_source(options: dict[str, Any], source: Any) -> Detections:
     return read_detections(found, **options | ({} if found.classes.names is None else {"class_names": None}))
 
 
-def read_truth(
-    source: Any,
-    *,
-    split: str | None = None,
-    images: AnyPath | None = None,
-    image_size: tuple[float, float] | None = None,
-    class_names: Any = None,
-    truth_format: str | None = None,
-    truth_pixels_from: int | None = None,
-) -> Truth:
+@partial(shows_options, only=TRUTH_OPTIONS)
+def read_truth(source: Any, **options: Any) -> Truth:
     """Read labelled objects from a file or folder of any format, or from a Polars or pandas frame.
 
     Without `split`, a data.yaml gives its `val` images and a VOC folder all of its images.
     """
-    options = Options(split=split, images=images, image_size=image_size, class_names=class_names)
-    hints = replace(options, truth_format=truth_format, truth_pixels_from=truth_pixels_from).truth_hints
-    truth = options.named(options.sized(as_truth(source, hints)))
+    if others := [name for name in options if name not in TRUTH_OPTIONS]:
+        raise TypeError(f"read_truth() got an unexpected keyword argument {others[0]!r}")
+    given = Options(**options)
+    truth = given.named(given.sized(as_truth(source, given.truth_hints)))
     _count_empty_boxes(truth)
     return truth
 

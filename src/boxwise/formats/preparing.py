@@ -3,8 +3,9 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from inspect import Parameter
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
+from boxwise._support.reading_options import ReadingOptions
 from boxwise._support.spelling import setting
 from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
 from boxwise.formats.listing import read_names
@@ -28,37 +30,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Options:
-    """The keywords of `read_detections` and `read_pair`. One object can prepare many batches.
+class Options(ReadingOptions):
+    """The keywords of `read_detections` and `read_pair`. One object can prepare many batches."""
 
-    Attributes:
-        images: a folder of images, a data.yaml or a COCO file, for image sizes. A COCO file also gives its ids.
-        image_size: the width and height of every image whose size is unknown.
-        split: which split of a data set to read.
-        box_format: what the detections' four numbers are, if not what their format says.
-        image_offset, class_offset: added to the detections' ids.
-        class_names: names for class ids: a list, a map from ids, a file, "coco80" or "coco91".
-        class_map: new names or ids for some of the detections' classes.
-        extra_images: "ignore" detected images that the truth lacks, or count them as "empty" of objects.
-        format, truth_format: the format of the detections or of the truth, where several would fit.
-        pixels_from, truth_pixels_from: 0 or 1, the number of the first pixel in VOC or MOT files that do not show it.
-        linking: accept class ids that are not the truth's, since links between them will be learned.
-    """
-
-    images: AnyPath | None = None
-    image_size: tuple[float, float] | None = None
-    split: str | None = None
-    box_format: str | None = None
-    image_offset: int | None = None
-    class_offset: int | None = None
-    class_names: AnyPath | Sequence[str] | Mapping[int, str] | None = None
-    class_map: Mapping[Any, Any] | None = None
-    extra_images: str | None = None
-    format: str | None = None
-    truth_format: str | None = None
-    pixels_from: int | None = None
-    truth_pixels_from: int | None = None
-    linking: bool = False
+    linking: bool = field(
+        default=False, metadata={"help": "Accept class ids that are not the truth's, since links will be learned."}
+    )
 
     def __post_init__(self) -> None:
         if self.extra_images not in (None, "ignore", "empty"):
@@ -139,15 +116,14 @@ class Options:
         return in_pixels(boxes) if boxes.normalised and boxes.sizes[boxes.counts > 0].all() else boxes
 
 
-def shows_options(function: Function) -> Function:
+def shows_options(function: Function, only: Sequence[str] = ()) -> Function:
     """Put the fields of `Options` in place of `**options`, in the signature and the help that users see."""
-    signature = inspect.signature(function)
+    signature, shown = inspect.signature(function), [each for each in fields(Options) if not only or each.name in only]
     own = [given for given in signature.parameters.values() if given.kind != given.VAR_KEYWORD]
-    added = [given.replace(kind=given.KEYWORD_ONLY) for given in inspect.signature(Options).parameters.values()]
+    added = [Parameter(each.name, Parameter.KEYWORD_ONLY, default=each.default, annotation=each.type) for each in shown]
     function.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
-    function.__doc__ = (
-        f"{inspect.getdoc(function)}\n\nArgs:{(inspect.getdoc(Options) or '').partition('Attributes:')[2]}"
-    )
+    described = "".join(f"\n    {each.name}: {each.metadata['help']}" for each in shown)
+    function.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
     return function
 
 
