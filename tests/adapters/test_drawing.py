@@ -20,6 +20,17 @@ def test_a_box_is_drawn_on_its_edges_and_a_weak_one_is_not():
     assert not BLACK.any()
 
 
+def test_each_panel_is_drawn_alike_and_a_label_gives_way_to_a_better_one():
+    def picture(*scores):
+        panel = drawing.Drawn("title", np.float32([[100, 200, 300, 400]] * 2), np.float32(scores), ["cat", "cat"])
+        return np.asarray(drawing.side_by_side(BLACK, [panel, panel]))
+
+    both = picture(0.5, 0.9)
+    np.testing.assert_array_equal(both[:, :640], both[:, -640:])
+    np.testing.assert_array_equal(both, picture(0.9, 0.3))
+    assert (both != picture(0.5, 0.8)).any()
+
+
 @pytest.mark.parametrize("keeping", [{}, {"min_score": 0.1}])
 def test_the_panels_hold_what_nms_and_the_model_keep(model, monkeypatch, keeping):
     monkeypatch.setattr(drawing, "side_by_side", lambda pixels, panels: panels)

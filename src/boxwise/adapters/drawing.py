@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
@@ -26,6 +26,11 @@ _SHORTEST_WIDTH, _LONGEST_SIDE = 480, 2000
 _LONGEST_NAME = 24
 # Bright enough for black letters, and to stand out on a photograph.
 _PALETTE = ("#ffe119", "#3ddcff", "#ff7a59", "#7dff6b", "#ff8ae2", "#ffffff", "#8fb0ff", "#ffb347", "#5cffd0")
+_BLACK = 0, 0, 0
+
+Colour = tuple[int, ...]
+# Left, top, right and bottom.
+Frame = tuple[int, int, int, int]
 
 
 class Drawn(NamedTuple):
@@ -115,49 +120,66 @@ def side_by_side(pixels: np.ndarray, panels: Sequence[Drawn]) -> Image.Image:
     """Return a copy of the image for each panel, under its title and count of boxes."""
     height, width = pixels.shape[:2]
     scale = min(max(1, _SHORTEST_WIDTH / width), _LONGEST_SIDE / max(width, height))
-    photo = Image.fromarray(pixels).resize((max(round(width * scale), 1), max(round(height * scale), 1)))
-    column = max(photo.width, _SHORTEST_WIDTH)
+    if scale != 1:
+        width, height = max(round(width * scale), 1), max(round(height * scale), 1)
+        pixels = np.asarray(Image.fromarray(pixels).resize((width, height)))
+    column = max(width, _SHORTEST_WIDTH)
     letters = column // 36
     bar, gap = 2 * letters, letters // 2
-    picture = Image.new("RGB", (len(panels) * (column + gap) - gap, bar + photo.height), "white")
-    colours = _colours({name for panel in panels for name in panel.names})
-    for at, panel in enumerate(panels):
-        title = f"{panel.title}: {counted(len(panel.scores), 'box', 'boxes')}"
-        ImageDraw.Draw(picture).text((at * (column + gap) + gap, letters), title, "black", _font(letters), "lm")
-        picture.paste(_marked(photo.copy(), panel, scale, colours), (at * (column + gap), bar))
+    lefts = range(0, len(panels) * (column + gap), column + gap)
+    sheet = np.full((bar + height, lefts[-1] + column, 3), 255, np.uint8)
+    for left in lefts:
+        sheet[bar:, left : left + width] = pixels
+    picture = Image.fromarray(sheet)
+    pen, colours = ImageDraw.Draw(picture), _colours({name for panel in panels for name in panel.names})
+    for left, panel in zip(lefts, panels, strict=True):
+        title = _lettering(f"{panel.title}: {counted(len(panel.scores), 'box', 'boxes')}", letters)
+        pen.bitmap((left + gap, (bar - title.height + 1) // 2), title, _BLACK)
+        _mark(pen, (left, bar, left + width, bar + height), panel, scale, colours)
     return picture
 
 
-def _marked(photo: Image.Image, panel: Drawn, scale: float, colours: dict[str, str]) -> Image.Image:
-    """Draw every box, and a label on each that has room for one, the best first."""
-    pen, letters = ImageDraw.Draw(photo), max(11, max(photo.size) // 70)
-    order = np.argsort(-panel.scores, kind="stable").tolist()
-    corners = (
-        np.sort((panel.boxes * scale).reshape(-1, 2, 2), axis=1).clip(0, np.subtract(photo.size, 1)).reshape(-1, 4)
-    )
-    for row in reversed(order):
-        pen.rectangle(corners[row].tolist(), outline="black", width=letters // 5 + 1)
-        pen.rectangle(corners[row].tolist(), outline=colours[panel.names[row]], width=letters // 5)
-    covered, font, tall = np.zeros((photo.height, photo.width), bool), _font(letters), letters + 3
-    for row in order:
-        label = f"{printable(panel.names[row]).replace(chr(10), ' ')[:_LONGEST_NAME]} {panel.scores[row]:.2f}"
-        wide = int(font.getlength(label)) + 4
-        left, top = max(min(int(corners[row, 0]), photo.width - wide), 0), max(int(corners[row, 1]) - tall, 0)
-        if not (room := covered[top : top + tall, left : left + wide]).any():
+def _mark(pen: ImageDraw.ImageDraw, frame: Frame, panel: Drawn, scale: float, colours: dict[str, Colour]) -> None:
+    """Draw every box on the photograph in `frame`, and a label on each that has room for one, the best first."""
+    x, y, right, bottom = frame
+    letters, order = max(11, max(right - x, bottom - y) // 70), np.argsort(-panel.scores, kind="stable")
+    corners = np.sort((panel.boxes[order] * scale).reshape(-1, 2, 2), axis=1).clip(0, (right - x - 1, bottom - y - 1))
+    boxes = (corners.astype(np.int64) + frame[:2]).reshape(-1, 4).tolist()
+    marks = list(zip(boxes, [panel.names[row] for row in order.tolist()], panel.scores[order].tolist(), strict=True))
+    for box, name, _ in reversed(marks):
+        pen.rectangle(box, None, _BLACK, letters // 5 + 1)
+        pen.rectangle(box, None, colours[name], letters // 5)
+    shown = {name: printable(name).replace("\n", " ")[:_LONGEST_NAME] + " " for name in set(panel.names)}
+    covered, tall = np.zeros((bottom, right), bool), letters + 3
+    for box, name, score in marks:
+        words, number = _lettering(shown[name], letters), _lettering(f"{score:.2f}", letters)
+        wide = words.width + number.width + 4
+        left, top = max(min(box[0], right - wide), x), max(box[1] - tall, y)
+        if not np.count_nonzero(room := covered[top : top + tall, left : left + wide]):
             room[:] = True
-            pen.rectangle((left, top, left + wide, top + tall), colours[panel.names[row]])
-            pen.text((left + 2, top + tall / 2), label, "black", font, "lm")
-    return photo
+            pen.rectangle((left, top, left + wide, top + tall), colours[name])
+            top += (tall - words.height + 1) // 2
+            pen.bitmap((left + 2, top), words, _BLACK)
+            pen.bitmap((left + 2 + words.width, top), number, _BLACK)
 
 
-def _colours(names: set[str]) -> dict[str, str]:
+def _colours(names: set[str]) -> dict[str, Colour]:
     """Give each class the colour that its name has in every picture or, if that is taken here, the next free one."""
     colours: dict[str, str] = {}
     for name in sorted(names):
         own = zlib.crc32(name.encode(errors="replace")) % len(_PALETTE)
         choices = _PALETTE[own:] + _PALETTE[:own]
         colours[name] = next((colour for colour in choices if colour not in colours.values()), choices[0])
-    return colours
+    return {name: ImageColor.getrgb(colour) for name, colour in colours.items()}
+
+
+@lru_cache(maxsize=1024)
+def _lettering(text: str, size: int) -> Image.Image:
+    """Return a line of text as a mask. Setting type is the slow part of drawing, and names and scores recur."""
+    font = _font(size)
+    mask = Image.new("L", (round(font.getlength(text)), sum(font.getmetrics())))
+    ImageDraw.Draw(mask).text((0, 0), text, 255, font)
+    return mask
 
 
 @lru_cache(maxsize=16)
