@@ -1,5 +1,8 @@
 """The command line. Each command has a file, which imports the library only when the command runs."""
 
+import atexit
+import gc
+import os
 import signal
 import sys
 import warnings
@@ -53,8 +56,6 @@ def _before_any_command(
 ) -> None:
     """Learn which of a detector's boxes to keep, how sure to be, and where their edges belong."""
     if threads:
-        import os
-
         # Through the environment, so that Polars and BLAS, which read it on import, keep to it too.
         for name in ("BOXWISE_THREADS", "POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
             os.environ[name] = str(threads)
@@ -72,8 +73,17 @@ def _print_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     print(f"Warning: {printable(message)}", file=sys.stderr)
 
 
+def _spare_the_collector() -> None:
+    """Imports make over 100,000 objects that live as long as the process. Searching them for garbage finds none."""
+    gc.set_threshold(50_000)
+    # Python would search them several more times as it exits.
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. It ends in SystemExit: status 2 for a user's error."""
+    if arguments is None:
+        _spare_the_collector()
     # Unwinding, as on Ctrl-C, removes staged output.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     show_progress()
