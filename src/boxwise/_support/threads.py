@@ -4,11 +4,13 @@ Kernels release the GIL, so plain threads suffice. No pool outlives a call, whic
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 from threading import local
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,8 +33,8 @@ def set_threads(count: int | None) -> None:
 
 
 def thread_count() -> int:
-    if getattr(_this_thread, "is_worker", False):
-        return 1
+    if share := getattr(_this_thread, "share", 0):
+        return share
     if _limit is not None:
         return _limit
     if setting := os.environ.get("BOXWISE_THREADS"):
@@ -48,9 +50,39 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     count = min(thread_count(), len(items))
     if count <= 1:
         return [work(item) for item in items]
-    pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_this_thread, "is_worker", True))
-    try:
+    with _pool(count, share=1) as pool:
         return list(pool.map(work, items))
+
+
+def two_at_a_time(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `work(item)` for each item, in order, and take items only as they are due. Each call has half the threads.
+
+    One call's serial steps then overlap the other's, in memory that does not grow with the items or the cores.
+    """
+    if (share := thread_count() // 2) < 1:
+        yield from map(work, items)
+        return
+    with _pool(2, share) as pool:
+        yield from in_order((pool.submit(work, item) for item in items), lambda: 3)
+
+
+def in_order(futures: Iterable[Any], most_pending: Callable[[], int]) -> Iterator[Any]:
+    """Yield the results of futures that start as they are taken."""
+    pending: deque[Any] = deque()
+    for future in futures:
+        pending.append(future)
+        while len(pending) >= most_pending():
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+@contextmanager
+def _pool(count: int, share: int) -> Iterator[ThreadPoolExecutor]:
+    """Each worker may use `share` threads, its own included."""
+    pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_this_thread, "share", share))
+    try:
+        yield pool
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -2,7 +2,6 @@
 
 import platform
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from boxwise._support.errors import BoxwiseError, import_extra
+from boxwise._support.threads import in_order
 
 WAIT_SECONDS = 30
 # Enough to keep workers busy, and few enough that results do not pile up behind a slow task.
@@ -25,13 +25,8 @@ class Cluster:
         """Yield `task(shared, item)` for each item, in order."""
         # As the result of a task, `shared` can be made again when its worker is lost. Scattered data cannot.
         common = self._submit(partial(_same, shared))
-        pending: deque[Any] = deque()
-        for item in items:
-            pending.append(self._submit(partial(_run, task, item), common))
-            while len(pending) >= _TASKS_PER_THREAD * max(1, sum(self.client.nthreads().values())):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        futures = (self._submit(partial(_run, task, item), common) for item in items)
+        yield from in_order(futures, lambda: _TASKS_PER_THREAD * max(1, sum(self.client.nthreads().values())))
 
     def _submit(self, function: Callable[..., Any], *futures: Any) -> Any:
         with warnings.catch_warnings():

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from boxwise._support.progress import progress
+from boxwise._support.threads import two_at_a_time
 
 Result = TypeVar("Result")
 
 
 def _in_this_process(task: Callable[[Any, Any], Result], shared: Any, items: Iterable[Any]) -> Iterator[Result]:
-    # One at a time keeps memory flat. Polars and the kernels spread each task over the cores.
-    return (task(shared, item) for item in items)
+    return two_at_a_time(partial(task, shared), items)
 
 
 @dataclass(frozen=True)
