@@ -63,7 +63,7 @@ def run(label: str, boxes: int, *arguments: object) -> None:
 
 def stop_a_worker(client: Client, folder: Path, stopped: threading.Event) -> None:
     """End one worker abruptly, once the first results have been written."""
-    while not any(folder.glob(".boxwise-*/.boxwise-*/*/1.parquet")):
+    while not any(draft.stat().st_size > 10**6 for draft in folder.glob(".boxwise-*/cluster.parquet")):
         time.sleep(0.05)
     os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
     stopped.set()

@@ -115,6 +115,21 @@ def test_scoring_against_a_truth_that_lacks_most_images(options, tmp_path, both_
     assert streamed.figures == pytest.approx(whole.figures, nan_ok=True)
 
 
+def test_streamed_parquet_keeps_the_types_of_extra_columns(tmp_path, both_ways):
+    word = (pl.col("track") % 3).cast(pl.String)
+    frame = rows().with_columns(
+        word=word.cast(pl.Categorical),
+        level=word.cast(pl.Enum(["2", "1", "0"])),
+        day=pl.col("track").cast(pl.Date),
+        points=pl.concat_list("x1", "y1"),
+        note=pl.struct(text=pl.when(word != "1").then(word), flag=word == "0"),
+    )
+    frame.write_parquet(source := tmp_path / "found.parquet", row_group_size=100)
+    both_ways(lambda way: stream.apply_file(Halver(), source, tmp_path / f"{way}.parquet"))
+    whole, streamed = (pl.read_parquet(tmp_path / f"{way}.parquet") for way in ("whole", "streamed"))
+    assert (streamed.schema, streamed.rows()) == (whole.schema, whole.rows())
+
+
 def test_a_table_in_image_order_needs_no_scratch_files(tmp_path, both_ways, monkeypatch):
     monkeypatch.delattr(batches, "_deal_out")
     source = save(rows(), tmp_path / "parts")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 from boxwise._support.files import staged
 from boxwise.data.detections import Detections, offsets_of
@@ -83,14 +84,14 @@ def _write_csv(results: Iterable[Detections], example: Detections, path: Path) -
 
 def _write_parquet(results: Iterable[Detections], example: Detections, path: Path) -> int:
     # Polars cannot append to a Parquet file.
-    parts: list[Path] = []
-    written = 0
-    with scratch_folder(path.parent) as folder:
+    header, written = to_frame(example), 0
+    # Coordinates and scores seldom repeat.
+    repeating = [column.name for column in header if not column.dtype.is_float()]
+    with pq.ParquetWriter(path, header.to_arrow().schema, compression="zstd", use_dictionary=repeating) as file:
+        file.add_key_value_metadata(parquet.footer(example))
         for frame in _frames(results, example):
-            parts.append(folder / f"{len(parts)}.parquet")
-            frame.write_parquet(parts[-1], compression="lz4", statistics=False)
+            file.write_table(frame.to_arrow())
             written += len(frame)
-        pl.scan_parquet(parts, glob=False).sink_parquet(path, metadata=parquet.footer(example))
     return written
 
 
