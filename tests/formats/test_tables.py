@@ -245,6 +245,13 @@ def test_readers_show_their_keywords():
         assert "class_offset" in function.__doc__
 
 
+def test_parquet_names_hold_across_row_groups_that_number_them_differently(tmp_path):
+    names = {"class": ["cat", "dog", "dog", "cat", "猫"], "image": ["a", "b", "c", "c", "d"]}
+    frame = pl.DataFrame({"x1": 0.0, "y1": 0.0, **names, "x2": 9.0, "y2": 9.0, "score": 0.5})
+    frame.write_parquet(tmp_path / "a.parquet", row_group_size=2)
+    assert to_frame(read_detections(tmp_path / "a.parquet"))[list(names)].to_dict(as_series=False) == names
+
+
 def test_a_damaged_parquet_page_is_refused():
     with pytest.raises(BoxwiseError, match=r"damaged-page.parquet.*page header"):
         read_detections(Path(__file__).parent / "inputs/damaged-page.parquet")

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -128,6 +130,14 @@ def test_streamed_parquet_keeps_the_types_of_extra_columns(tmp_path, both_ways):
     both_ways(lambda way: stream.apply_file(Halver(), source, tmp_path / f"{way}.parquet"))
     whole, streamed = (pl.read_parquet(tmp_path / f"{way}.parquet") for way in ("whole", "streamed"))
     assert (streamed.schema, streamed.rows()) == (whole.schema, whole.rows())
+
+
+def test_applying_to_parquet_does_not_load_pandas(tmp_path):
+    boxwise.Layout().fit(*made_up(40)).save(model := tmp_path / "model.boxwise")
+    command = "-m", "boxwise", "apply", model, save(rows(), tmp_path / "parts"), "-o", tmp_path / "kept.parquet"
+    imports = subprocess.run([sys.executable, "-X", "importtime", *command], capture_output=True, check=True).stderr
+    assert b" polars\n" in imports.replace(b"\r", b"")
+    assert b" pandas." not in imports
 
 
 def test_a_table_in_image_order_needs_no_scratch_files(tmp_path, both_ways, monkeypatch):

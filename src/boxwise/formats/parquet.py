@@ -11,11 +11,13 @@ from urllib.parse import unquote
 import msgspec
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import BoxSet, Catalog, Detections, offsets_of
 from boxwise.data.origin import Origin
+from boxwise.formats.columns import find_roles
 from boxwise.formats.frames import from_frame, to_frame
 from boxwise.formats.images import files_under
 from boxwise.formats.reading import LARGEST_ID, Hints
@@ -24,6 +26,7 @@ from boxwise.pairing.names import positions_in
 
 SUFFIXES = (".parquet", ".pq")
 _KEY = "boxwise"
+_TEXT = pa.string(), pa.large_string()
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -48,7 +51,13 @@ class ParquetPart:
 
     def read(self, first: int = 0, stop: int | None = None) -> pl.DataFrame:
         """Return a run of rows. PyArrow decodes them, since Polars can abort the process on a damaged page."""
-        with pq.ParquetFile(self.file, page_checksum_verification=True) as stored:
+        metadata = pq.read_metadata(self.file)
+        # Names repeat, so reading them as dictionaries saves a third of the time.
+        texts = [column.name for column in metadata.schema.to_arrow_schema() if column.type in _TEXT]
+        names = [name for name in find_roles(texts).values() if metadata.schema.names.count(name) == 1]
+        with pq.ParquetFile(
+            self.file, metadata=metadata, read_dictionary=names, page_checksum_verification=True
+        ) as stored:
             lengths = [stored.metadata.row_group(at).num_rows for at in range(stored.num_row_groups)]
             offsets = offsets_of(np.array(lengths, np.int64))
             stop = int(offsets[-1]) if stop is None else stop
@@ -56,9 +65,18 @@ class ParquetPart:
             table = stored.read_row_groups(groups)
         table = table.slice(first - offsets[groups[0]], stop - first) if groups else table
         table.validate(full=True)
-        rows = pl.DataFrame(table)
+        rows = pl.DataFrame(table.drop_columns(names))
+        for name in sorted(names, key=table.column_names.index):
+            rows.insert_column(table.column_names.index(name), _texts(table[name]).alias(name))
         added = (given for given in self.partition if given.name not in rows.columns)
         return rows.with_columns(pl.lit(given[0], given.dtype).alias(given.name) for given in added)
+
+
+def _texts(column: pa.ChunkedArray) -> pl.Series:
+    """Polars would make categories of a dictionary, which are slow to turn into text."""
+    # Not `combine_chunks`, which imports pandas where there is no chunk.
+    parts = (pl.Series(part.dictionary).gather(pl.Series(part.indices)) for part in column.chunks)
+    return pl.concat([pl.Series(dtype=pl.String), *parts], rechunk=True)
 
 
 def parts_of(path: Path) -> list[ParquetPart]:
