@@ -155,6 +155,16 @@ def from_frame(
     return assemble(image_index, hints, scores, boxes=corners, labels=labels, **fields)
 
 
+def corners_and_scores(
+    frame: pl.DataFrame, hints: Hints, source: str, place: Callable[[int], str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return just the numbers of a frame in which every row has a box and a score."""
+    cells, box = _Cells(frame, source, place), find_box(frame.columns)
+    assert box is not None
+    values, box_format = _box_values(cells, box[1], box[0])
+    return to_corners(values, hints.box_format or box_format), cells.numbers(frame[find_roles(frame.columns)["score"]])
+
+
 def _scores(cells: _Cells, roles: dict[str, str], hints: Hints) -> np.ndarray | None:
     """Truth may have a score column too: an empty one or, in Open Images, one that is always 1."""
     if "score" not in roles:

@@ -14,7 +14,7 @@ import polars as pl
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import Detections, offsets_of
-from boxwise.formats.frames import from_frame
+from boxwise.formats.frames import corners_and_scores
 from boxwise.pairing.conventions import in_pixels
 from boxwise.stream.outline import FIRST, LABEL, PLACE, STOP, Decoding, Outline
 from boxwise.stream.running import Runner
@@ -78,15 +78,13 @@ class Portion:
         rows = rows.join(decoding.classes, table.keys("class"), "left", nulls_equal=True, maintain_order="left")
         if not rows[PLACE].is_sorted():
             rows = rows[np.argsort(rows[PLACE].to_numpy(), kind="stable")]
-        numbers = rows.select(
-            *table.box_columns, table.roles["score"], pl.col(PLACE).alias("image"), pl.col(LABEL).alias("class")
+        boxes, scores = corners_and_scores(
+            rows, decoding.hints, table.source, lambda row: f"row {rows[ORDINAL][row] + 1}"
         )
-        raw = from_frame(numbers, decoding.hints, table.source, lambda row: f"row {rows[ORDINAL][row] + 1}")
-        assert isinstance(raw, Detections)
         found = replace(
             self.listing,
-            boxes=raw.boxes,
-            scores=raw.scores,
+            boxes=boxes,
+            scores=scores,
             labels=rows[LABEL].to_numpy(),
             offsets=np.append(np.searchsorted(rows[PLACE].to_numpy(), self.places), len(rows)),
             extras={
