@@ -17,6 +17,15 @@ def warn(message: str) -> None:
     warnings.warn(message, BoxwiseWarning, stacklevel=3)
 
 
+def library_reason(error: BaseException) -> str | None:
+    """Return the first line of an error from a library that parses or writes files, and None for any other."""
+    # By module, so that Polars need not be imported. Its panics are not even Exceptions.
+    known = (
+        type(error).__module__.startswith(("polars", "pyo3", "pyarrow", "msgspec")) or type(error) is UnicodeDecodeError
+    )
+    return str(error).partition("\n")[0][:200] if known else None
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

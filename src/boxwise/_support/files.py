@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from boxwise._support.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError, library_reason
 
 AnyPath = str | os.PathLike[str]
 
@@ -104,9 +104,9 @@ def _local(path: AnyPath) -> Path:
 def _write_failures_worded(path: AnyPath) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
-        # By module, so that Polars, which wraps the system's errors in its own, need not be imported.
-        if not isinstance(error, OSError) and not type(error).__module__.startswith("polars"):
+    except BaseException as error:
+        # Polars reports a full disk with errors of its own.
+        reason = (error.strerror or str(error)) if isinstance(error, OSError) else library_reason(error)
+        if reason is None:
             raise
-        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
         raise BoxwiseError(f"Cannot write {path}: {reason}. Free some space or choose another place.") from error

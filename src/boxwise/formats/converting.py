@@ -13,7 +13,7 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath, staged
 from boxwise.data.detections import BoxSet, Truth
 from boxwise.formats.images import image_sizes
-from boxwise.formats.reading import as_system_errors, collector_paused
+from boxwise.formats.reading import collector_paused
 from boxwise.formats.recognise import output_format
 from boxwise.pairing.moving import with_sizes
 from boxwise.pairing.names import positions_in, stem, without_suffix
@@ -44,7 +44,7 @@ def write_boxes(boxes: BoxSet, path: AnyPath, to: str | None = None) -> None:
     if is_data_set(boxes, path, kind):
         write_data_set({"val": (boxes, None)}, path, kind)
         return
-    with staged(path) as draft, as_system_errors(), collector_paused():
+    with staged(path) as draft, collector_paused():
         if kind == "voc" and isinstance(boxes, Truth):
             import_module("boxwise.formats.voc").write_annotations(boxes, draft)
         else:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.errors import BoxwiseError, library_reason, warn
 from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.pairing.conventions import are_shares
@@ -106,28 +106,9 @@ def failures_worded(source: object) -> Iterator[None]:
         place = error.filename or source
         raise BoxwiseError(f"Cannot read {place}: {error.strerror or error}. Check the path and the file.") from error
     except BaseException as error:
-        if (reason := _library_reason(error)) is None:
+        if (reason := library_reason(error)) is None:
             raise
         raise BoxwiseError(f"{source} is damaged, or is not a table of boxes ({reason}). Write it again.") from error
-
-
-@contextmanager
-def as_system_errors() -> Iterator[None]:
-    """Polars reports a full disk with errors of its own. Pass those on as OSError, which `staged` words."""
-    try:
-        yield
-    except BaseException as error:
-        if (reason := _library_reason(error)) is None:
-            raise
-        raise OSError(reason) from error
-
-
-def _library_reason(error: BaseException) -> str | None:
-    # By module, so that Polars need not be imported. Its panics are not even Exceptions.
-    known = (
-        type(error).__module__.startswith(("polars", "pyo3", "pyarrow", "msgspec")) or type(error) is UnicodeDecodeError
-    )
-    return str(error).partition("\n")[0][:200] if known else None
 
 
 @contextmanager

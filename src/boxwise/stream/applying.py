@@ -17,7 +17,6 @@ from boxwise.formats import parquet, write_detections
 from boxwise.formats.delimited import spreadsheet_safe
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import to_frame
-from boxwise.formats.reading import as_system_errors
 from boxwise.stream.as_fitted import numbered
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, outline_of
@@ -47,7 +46,7 @@ def apply_table(
         example, shared = model.apply(outline.listing, **options), (outline.decoding, model, options)
         results = runner.map("Applying", _apply, shared, batches, len(batches))
         if kind in ("parquet", "delimited"):
-            with staged(output) as draft, as_system_errors():
+            with staged(output) as draft:
                 written = (
                     _write_csv(results, example, draft)
                     if kind == "delimited"
