@@ -5,9 +5,17 @@ from typing import Annotated
 
 import typer
 
-from boxwise.cli.eval import Scheduler
-from boxwise.cli.keeping import Goal, IfUnlike, MaxBoxes, MinScore, ModelPath, PerClass
-from boxwise.cli.options import Reading, reading_options
+from boxwise.cli.options import (
+    Goal,
+    IfUnlike,
+    MaxBoxes,
+    MinScore,
+    ModelPath,
+    PerClass,
+    Reading,
+    Scheduler,
+    reading_options,
+)
 from boxwise.cli.sources import DetectionsPaths, one_or_several
 from boxwise.cli.text import printable
 

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from boxwise.cli.keeping import Goal, IfUnlike, MaxBoxes, MinScore, PerClass
-from boxwise.cli.options import parse_size
+from boxwise.cli.options import Goal, IfUnlike, MaxBoxes, MinScore, PerClass, parse_size
 from boxwise.cli.text import printable
 from boxwise.cli.views import Overlap, TileSize, ViewNames, view_keywords
 

@@ -9,12 +9,8 @@ import typer
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.cli.eval_output import as_plain, print_evaluation
-from boxwise.cli.options import DetectionsPath, Reading, TruthPath, reading_options
+from boxwise.cli.options import DetectionsPath, Reading, Scheduler, TruthPath, reading_options
 from boxwise.cli.text import printable
-
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers. For Parquet input.")
-]
 
 
 class Protocol(StrEnum):

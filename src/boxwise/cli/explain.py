@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, ModelPath, PerClass
-from boxwise.cli.options import Reading, reading_options
+from boxwise.cli.options import Goal, MaxBoxes, MinScore, ModelPath, PerClass, Reading, reading_options
 from boxwise.cli.sources import DetectionsPaths, one_or_several
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from boxwise.cli.detect import ClassNamesFile, InputSize, LayoutName, Pixels, detector_keywords
-from boxwise.cli.keeping import Goal, MaxBoxes, MinScore, ModelPath, PerClass
-from boxwise.cli.options import parse_size
+from boxwise.cli.options import Goal, MaxBoxes, MinScore, ModelPath, PerClass, parse_size
 from boxwise.cli.text import printable
 
 

@@ -1,4 +1,4 @@
-"""The arguments and options for reading and matching, which all commands share."""
+"""The arguments and options that several commands share."""
 
 import inspect
 from collections.abc import Callable
@@ -20,6 +20,20 @@ DetectionsPath = Annotated[
 ]
 TruthPath = Annotated[
     Path, typer.Argument(metavar="TRUTH", help="Labels: COCO JSON, a data.yaml, a table, or a labelling tool's export.")
+]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from boxwise fit.")]
+MinScore = Annotated[float | None, typer.Option(metavar="S", help="Drop boxes whose probability is below this.")]
+MaxBoxes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Keep at most this many boxes in an image.")]
+Goal = Annotated[
+    str | None,
+    typer.Option("--operating-point", metavar="GOAL", help='"best F1", "precision at least P" or "recall at least R".'),
+]
+PerClass = Annotated[bool, typer.Option("--per-class", help="Meet the operating point in each class.")]
+IfUnlike = Annotated[
+    str, typer.Option(metavar="WHAT", help="With another detector's boxes: stop, use the tuned nms, or use the model.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers. For Parquet input.")
 ]
 
 
