@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.formats.json_files import decode
+from boxwise.formats.documents import decode
 
 Key = int | float | str
 # `bbox` is (boxes, 4). Ids and scores are arrays where they are plain numbers; all else is a list, with None for gaps.

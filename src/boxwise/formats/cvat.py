@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import BoxSet, Catalog
+from boxwise.formats.documents import parse_xml
 from boxwise.formats.reading import MAX_FRAMES, Hints, no_such_split
 from boxwise.formats.shapes import Corners, Shapes, extent
-from boxwise.formats.xml_files import parse_xml
 
 # One file holds the whole data set.
 MAX_CVAT_BYTES = 512 << 20

@@ -6,7 +6,7 @@ import msgspec
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import BoxSet, Catalog
-from boxwise.formats.json_files import decode
+from boxwise.formats.documents import decode
 from boxwise.formats.reading import Hints, utf8_bytes
 from boxwise.formats.shapes import Shapes
 

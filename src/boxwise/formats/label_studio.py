@@ -10,7 +10,7 @@ import msgspec
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise.data.detections import BoxSet
-from boxwise.formats.json_files import decode
+from boxwise.formats.documents import decode
 from boxwise.formats.reading import Hints, utf8_bytes
 from boxwise.formats.shapes import Shapes, extent
 from boxwise.pairing.names import IMAGE_SUFFIXES

@@ -7,8 +7,8 @@ import msgspec
 
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import BoxSet, Catalog
+from boxwise.formats.documents import decode
 from boxwise.formats.images import files_under
-from boxwise.formats.json_files import decode
 from boxwise.formats.reading import Hints, image_name, utf8_bytes
 from boxwise.formats.shapes import Shapes, extent
 

@@ -16,13 +16,13 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
 from boxwise.data.detections import BoxSet, Catalog, Truth
+from boxwise.formats.documents import parse_xml
 from boxwise.formats.extras import short_decimals
 from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.images import files_under, image_size
 from boxwise.formats.pixel_count import pixel_count
 from boxwise.formats.reading import Hints, assemble, image_name, no_such_split, read_lines
 from boxwise.formats.shapes import turned_extents
-from boxwise.formats.xml_files import parse_xml
 from boxwise.pairing.conventions import in_pixels
 from boxwise.pairing.names import IMAGE_SUFFIXES, loose_stem, positions_in, stem, without_suffix
 

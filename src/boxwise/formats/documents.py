@@ -1,12 +1,14 @@
-"""Decoding JSON, with errors that name the place."""
+"""Parsing JSON and XML, with errors that name the place."""
 
 import re
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import msgspec
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.formats.reading import read_bytes
 
 
 def decode(content: Any, kind: Any, path: Path | str, title: str, advice: str, within: str = "$") -> Any:
@@ -23,3 +25,20 @@ def decode(content: Any, kind: Any, path: Path | str, title: str, advice: str, w
         near = content[max(0, at - 30) : at + 10].decode(errors="ignore")
         cause = "it is empty" if not content.strip() else f"{error}, in line {line} near {' '.join(near.split())!r}"
         raise BoxwiseError(f"{path} is not valid JSON: {cause}. Correct it, or write it again.") from error
+
+
+def parse_xml(file: Path | str, root_tag: str, most_bytes: int) -> ElementTree.Element:
+    content = read_bytes(file, most_bytes)
+    if b"<!ENTITY" in (content.replace(b"\0", b"") if b"\0" in content else content):
+        raise BoxwiseError(f"{file} declares XML entities, which can unpack without limit. Remove its DOCTYPE.")
+    try:
+        root = ElementTree.fromstring(content.lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise BoxwiseError(
+            f"{file} is not valid XML ({error}). Correct it, and save it in the UTF-8 encoding."
+        ) from error
+    if root.tag != root_tag:
+        raise BoxwiseError(
+            f"{file} starts with <{root.tag[:80]}>, not <{root_tag}>. Export the labels as Pascal VOC or CVAT's XML."
+        )
+    return root
