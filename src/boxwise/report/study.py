@@ -1,7 +1,9 @@
 """A model against its baseline on labelled images: every figure that the page and the plots show."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,11 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import sources_of
+from boxwise.formats import read_truth
+from boxwise.formats.recognise import recognise
+from boxwise.formats.yolo_set import DataSet
 from boxwise.grouping import Grouping, find_groups
+from boxwise.grouping.fitted import fingerprints
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.links.stage import Links
@@ -21,8 +27,7 @@ from boxwise.metrics.matching import Matches, match
 from boxwise.metrics.ranking import Gain, Ranking, gain_interval, mean_over_classes
 from boxwise.pairing.names import some
 from boxwise.report.influences import Influences, measured_influences, weighed_influences
-from boxwise.report.runs import ROW, run_joint, run_layout
-from boxwise.report.splits import split_holding
+from boxwise.report.runs import ROW, quietly, run_joint, run_layout
 
 # Where no box is a hit, and so no threshold is better than another.
 _NO_POINT = OperatingPoint(0.5, 0.0, 0.0, 0.0)
@@ -107,7 +112,7 @@ class Study:
         same_scenes: bool = False,
     ) -> None:
         if split is None and images is not None and isinstance(truth, Truth):
-            split = split_holding(truth, images)
+            split = _split_holding(truth, images)
         if isinstance(model, LayoutModel):
             self.run = run_layout(model, found, truth)  # type: ignore[arg-type]
         elif getattr(model, "kind", None) == "joint":
@@ -210,3 +215,18 @@ class Study:
         if self.model.kind == "max-margin":
             return weighed_influences(self.model)
         return measured_influences(self.model, self.run)
+
+
+def _split_holding(truth: Truth, images: AnyPath) -> str | None:
+    """Return the split of `images` that has the truth's labels, or None if it has no such split.
+
+    Names would not do: splits may number their images alike, and the boxes would land on other photographs.
+    """
+    with suppress(BoxwiseError), quietly():
+        kind, path = recognise(Path(images), False)
+        for split in DataSet(path).splits if kind == "yolo_set" else ():
+            with suppress(BoxwiseError):
+                marks = fingerprints(truth)
+                if 2 * np.isin(marks, fingerprints(read_truth(path, split=split))).sum() > len(marks):
+                    return split
+    return None

@@ -95,7 +95,7 @@ def read_for_fit(
 
     reading = {**(reading or {}), "linking": True}
     if table := _large_table(detections, MAX_FIT_BOXES):
-        from boxwise.stream.sampling import sample_table
+        from boxwise.stream.batches import sample_table
 
         return sample_table(table, truth, MAX_FIT_BOXES, seed, reading)
     return read_pair(detections, truth, **reading)

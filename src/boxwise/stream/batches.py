@@ -3,20 +3,23 @@
 import io
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.data.detections import Detections, offsets_of
+from boxwise._support.files import AnyPath
+from boxwise._support.progress import remark
+from boxwise.data.detections import Detections, Truth, offsets_of
 from boxwise.formats.frames import corners_and_scores
 from boxwise.pairing.conventions import in_pixels
-from boxwise.stream.outline import FIRST, LABEL, PLACE, STOP, Decoding, Outline
+from boxwise.stream.outline import FIRST, LABEL, PLACE, STOP, Decoding, Outline, paired_outline
 from boxwise.stream.running import Runner
 from boxwise.stream.table import ORDINAL, Table
 
@@ -96,13 +99,19 @@ class Portion:
         return in_pixels(found)
 
 
-def batch_of(outline: Outline, places: np.ndarray) -> Portion:
-    """Return the images at these rising positions as one batch."""
-    return Portion(
-        places,
-        outline.listing.take_images(places),
-        _in_table(outline.images.filter(pl.col(PLACE).is_in(places.tolist()))),
-    )
+def sample_table(
+    table: Table, truth: AnyPath, most_boxes: int, seed: int, reading: Mapping[str, Any]
+) -> tuple[Detections, Truth]:
+    """Return a random sample of the labelled images, paired, with at most `most_boxes` unless two images have more."""
+    outline, labelled = paired_outline(table, Runner(), truth, reading)
+    shuffled = np.random.default_rng(seed).permutation(len(labelled.images))
+    fitting = int(np.searchsorted(np.cumsum(outline.counts[shuffled]), most_boxes, "right"))
+    places = np.sort(shuffled[: max(2, fitting)])
+    rows = _in_table(outline.images.filter(pl.col(PLACE).is_in(places.tolist())))
+    found = Portion(places, outline.listing.take_images(places), rows).load(outline.decoding)
+    if len(places) < len(shuffled):
+        remark(f"Reading a sample of {len(places):,} of the {len(shuffled):,} images, {most_boxes:,} boxes at most.")
+    return found, replace(labelled.take_images(places), images=found.images, sizes=found.sizes)
 
 
 class Batches:
