@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -113,6 +115,29 @@ def test_scoring_against_a_truth_that_lacks_most_images(options, tmp_path, both_
     whole, streamed = both_ways(lambda _: stream.evaluate_file(source, tmp_path / "few.json", **options))
     assert whole.ap > 0
     assert streamed.figures == pytest.approx(whole.figures, nan_ok=True)
+
+
+def test_streamed_parquet_keeps_the_types_of_extra_columns(tmp_path, both_ways):
+    word = (pl.col("track") % 3).cast(pl.String)
+    frame = rows().with_columns(
+        word=word.cast(pl.Categorical),
+        level=word.cast(pl.Enum(["2", "1", "0"])),
+        day=pl.col("track").cast(pl.Date),
+        points=pl.concat_list("x1", "y1"),
+        note=pl.struct(text=pl.when(word != "1").then(word), flag=word == "0"),
+    )
+    frame.write_parquet(source := tmp_path / "found.parquet", row_group_size=100)
+    both_ways(lambda way: stream.apply_file(Halver(), source, tmp_path / f"{way}.parquet"))
+    whole, streamed = (pl.read_parquet(tmp_path / f"{way}.parquet") for way in ("whole", "streamed"))
+    assert (streamed.schema, streamed.rows()) == (whole.schema, whole.rows())
+
+
+def test_applying_to_parquet_does_not_load_pandas(tmp_path):
+    boxwise.Layout().fit(*made_up(40)).save(model := tmp_path / "model.boxwise")
+    command = "-m", "boxwise", "apply", model, save(rows(), tmp_path / "parts"), "-o", tmp_path / "kept.parquet"
+    imports = subprocess.run([sys.executable, "-X", "importtime", *command], capture_output=True, check=True).stderr
+    assert b" polars\n" in imports.replace(b"\r", b"")
+    assert b" pandas." not in imports
 
 
 def test_a_table_in_image_order_needs_no_scratch_files(tmp_path, both_ways, monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 from boxwise._support.files import staged
 from boxwise.data.detections import Detections, offsets_of
@@ -16,7 +17,6 @@ from boxwise.formats import parquet, write_detections
 from boxwise.formats.delimited import spreadsheet_safe
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import to_frame
-from boxwise.formats.reading import as_system_errors
 from boxwise.stream.as_fitted import numbered
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, outline_of
@@ -46,7 +46,7 @@ def apply_table(
         example, shared = model.apply(outline.listing, **options), (outline.decoding, model, options)
         results = runner.map("Applying", _apply, shared, batches, len(batches))
         if kind in ("parquet", "delimited"):
-            with staged(output) as draft, as_system_errors():
+            with staged(output) as draft:
                 written = (
                     _write_csv(results, example, draft)
                     if kind == "delimited"
@@ -83,14 +83,14 @@ def _write_csv(results: Iterable[Detections], example: Detections, path: Path) -
 
 def _write_parquet(results: Iterable[Detections], example: Detections, path: Path) -> int:
     # Polars cannot append to a Parquet file.
-    parts: list[Path] = []
-    written = 0
-    with scratch_folder(path.parent) as folder:
+    header, written = to_frame(example), 0
+    # Coordinates and scores seldom repeat.
+    repeating = [column.name for column in header if not column.dtype.is_float()]
+    with pq.ParquetWriter(path, header.to_arrow().schema, compression="zstd", use_dictionary=repeating) as file:
+        file.add_key_value_metadata(parquet.footer(example))
         for frame in _frames(results, example):
-            parts.append(folder / f"{len(parts)}.parquet")
-            frame.write_parquet(parts[-1], compression="lz4", statistics=False)
+            file.write_table(frame.to_arrow())
             written += len(frame)
-        pl.scan_parquet(parts, glob=False).sink_parquet(path, metadata=parquet.footer(example))
     return written
 
 
