@@ -143,6 +143,10 @@ class Tuner:
         alike = (method for method in methods if method.left_out == overall.left_out)
         return max(alike, key=lambda method: self._aps[method][without_fold])
 
+    def lead(self, method: HandMade, other: HandMade) -> float:
+        """Return by how much AP one of the tried methods beats another, on all images."""
+        return self._tried()[method][-1] - self._tried()[other][-1]
+
     def held_out(self, family: str) -> Detections:
         """Return each fold's output under the method that did best on the other folds."""
         outputs = [

@@ -123,7 +123,9 @@ class DetectorRun:
             for trial in trials
         ]
         print(table(("views", "held-out AP", "over one pass", "ms an image"), rows))
-        if best.ap < max(trial.ap for trial in trials if self.budget is None or trial.milliseconds <= self.budget or trial is best):
+        if best.ap < max(
+            trial.ap for trial in trials if self.budget is None or trial.milliseconds <= self.budget or trial is best
+        ):
             print("Slower views scored more, but by too little to tell from chance on these images.")
         print()
         return best.model

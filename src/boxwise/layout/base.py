@@ -38,7 +38,7 @@ from boxwise.layout.operating import HeldOutCounts
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
 from boxwise.layout.stand_in import StandIn
-from boxwise.layout.summary import Summary, classes_in_words, summarise, warn_of_lesser_input
+from boxwise.layout.summary import Summary, summarise, warn_of_lesser_input
 from boxwise.layout.task import Task
 from boxwise.layout.unlike import IF_UNLIKE, Evidence, falls_back
 from boxwise.layout.watch import Watch
@@ -205,9 +205,7 @@ class LayoutModel(RemembersImages, ABC):
             held_out = held_out.take(enforcer.blame(np.arange(len(held_out)), *arrays) < 0)
         with progress("Measuring on held-out images", None):
             self._calibrate(held_out, task.truth)
-            summary = summarise(raw, task.baseline, held_out, choice, self.seed)
-            linking = classes_in_words(self.links, task.found, task.truth)
-        self.summary = replace(summary, linking=linking, steady_objects=task.referee.steady_objects)
+            self.summary = summarise(raw, task, self.links, held_out, choice, self.seed)
 
     def _fit_unlabelled(self, found: Detections) -> None:
         found, truth = unlabelled_input(found)

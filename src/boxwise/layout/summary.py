@@ -9,11 +9,11 @@ from boxwise._support.errors import warn
 from boxwise._support.spelling import either, setting
 from boxwise._support.text import printable, table
 from boxwise.baselines.hand_made import CUSTOMARY_NMS, HandMade
-from boxwise.baselines.tuner import Tuner
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections, Truth
 from boxwise.layout.links.stage import Links
-from boxwise.metrics.ranking import Gain, gain_interval
+from boxwise.layout.task import Task
+from boxwise.metrics.ranking import Gain
 from boxwise.pairing.names import some
 
 _IMAGES_TO_JUDGE_BY = 20
@@ -71,9 +71,7 @@ class Summary:
             return "The gain is clear."
         if self.gain.high < 0:
             return "The model is clearly worse than tuned NMS on these images."
-        if self.model_figures == self.nms_figures:
-            return ""
-        return "These images are too few to tell the model from tuned NMS. To find out, label more."
+        return "That is within chance: these images are too few to show a difference from tuned NMS."
 
     def __repr__(self) -> str:
         if not self.images:
@@ -98,8 +96,10 @@ class Summary:
         return printable("\n".join(filter(None, lines)))
 
 
-def summarise(found: Detections, tuner: Tuner, held_out: Detections, choice: str, seed: int) -> Summary:
-    judge, truth = tuner.judge, tuner.judge.truth
+def summarise(
+    found: Detections, task: Task, links: Links | None, held_out: Detections, choice: str, seed: int
+) -> Summary:
+    tuner, judge, truth = task.baseline, task.baseline.judge, task.truth
     rankings = [judge.rank(kept) for kept in (tuner.held_out("nms"), tuner.held_out("any"), held_out)]
     nms, hand_made, model = (Figures(*judge.ap(ranking)) for ranking in rankings)
     return Summary(
@@ -114,25 +114,25 @@ def summarise(found: Detections, tuner: Tuner, held_out: Detections, choice: str
         nms_figures=nms,
         hand_made_figures=hand_made,
         model_figures=model,
-        gain=gain_interval(rankings[2], rankings[0], judge.classes, groups=tuner.groups, seed=seed),
+        gain=task.gain(rankings[2], rankings[0], seed),
         choice=choice,
         groups=len(tuner.groups),
         grouping=str(tuner.groups),
         same_scenes=tuner.groups.same_scenes,
         usual_size=_usual_size(found.sizes),
+        linking=_classes_in_words(links, task.found, truth),
+        steady_objects=task.referee.steady_objects,
     )
 
 
-def classes_in_words(links: Links | None, found: Detections, truth: Truth) -> str:
+def _classes_in_words(links: Links | None, found: Detections, truth: Truth) -> str:
     """Say what becomes of each class that is not simply learned. `found` is the model's input."""
     labelled, given = truth.labels[~truth.ignored], found.labels if links is None else links.table.targets
     lines = [] if links is None else [repr(links)]
     if len(missing := np.setdiff1d(labelled, given)):
         lines.append(f"Nothing finds these labelled classes: {some(truth.classes.take(missing).keys, 30)}.")
     if len(unlearned := np.setdiff1d(given, labelled)):
-        lines.append(
-            f"Kept through NMS, with no labelled object: {some(truth.classes.take(unlearned).keys, 10)}."
-        )
+        lines.append(f"Kept through NMS, with no labelled object: {some(truth.classes.take(unlearned).keys, 10)}.")
     if dropped := links and links.header.dropped:
         first = dropped[0]
         one = either(

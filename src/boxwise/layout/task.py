@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import hypot
 
 import numpy as np
 
@@ -13,7 +14,12 @@ from boxwise.data.source_map import SourceMap
 from boxwise.layout.fit_input import refuse_too_little
 from boxwise.layout.links.fitting import link_classes
 from boxwise.layout.links.stage import Links
+from boxwise.metrics.ranking import Gain, Ranking, gain_interval
 from boxwise.training.choosing import Referee
+
+# Resampling shows no change that the sample lacks. By the rule of three, up to three in n objects may still change,
+# each by one of AP's ten thresholds.
+_UNSEEN_CHANGE = 3 / 10
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,13 @@ class Task:
     @cached_property
     def referee(self) -> Referee:
         return Referee(self.truth, self.tuner.groups, self.tuner.folds)
+
+    def gain(self, ours: Ranking, nms: Ranking, seed: int) -> Gain:
+        """Return the held-out gain, with an interval that also allows for what so few objects cannot show."""
+        gain = gain_interval(ours, nms, self.baseline.judge.classes, groups=self.baseline.groups, seed=seed)
+        unseen = _UNSEEN_CHANGE / self.referee.steady_objects
+        reach, reach50 = hypot(gain.high - gain.ap, unseen), hypot(gain.high50 - gain.ap50, unseen)
+        return Gain(gain.ap, gain.ap - reach, gain.ap + reach, gain.ap50, gain.ap50 - reach50, gain.ap50 + reach50)
 
     @classmethod
     def of(cls, found: Detections, truth: Truth, groups: Groups, seed: int, keep_others: bool) -> "Task":

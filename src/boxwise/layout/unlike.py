@@ -65,7 +65,9 @@ class Evidence:
         """Take up the habits in a header of format 2: for each source, a mean count of duplicates on an object."""
         habits = msgspec.convert(saved.get("habits", {}), dict[str, list[dict[str, float]]])
         return replace(
-            self, sightings=self.sightings | {name: everywhere(1 + own[0]["duplicates"]) for name, own in habits.items() if own}
+            self,
+            sightings=self.sightings
+            | {name: everywhere(1 + own[0]["duplicates"]) for name, own in habits.items() if own},
         )
 
     def causes(self, found: Detections, squash: Squash) -> list[str]:

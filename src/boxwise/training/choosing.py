@@ -38,6 +38,7 @@ class Referee:
         subsets: those masks of images.
         objects: (subsets, classes) how many independent objects each class has.
         all_objects: (subsets, 1) the same for the classes together.
+        groups: (subsets, 1) how many groups hold objects.
     """
 
     def __init__(self, truth: Truth, groups: Groups, folds: np.ndarray) -> None:
@@ -47,6 +48,7 @@ class Referee:
         worths = [groups.weights[images] * ~truth.ignored * subset[images] for subset in self.subsets]
         self.objects = np.array([np.bincount(cells % count, _independent(cell_of, each), count) for each in worths])
         self.all_objects = np.array([[_independent(groups.of_image[images], each).sum()] for each in worths])
+        self.groups = np.array([[len(np.unique(groups.of_image[images[each > 0]]))] for each in worths])
 
     def earnings(self, ranking: Ranking) -> np.ndarray:
         """Return (subsets, classes) AP times objects. AP50 counts too."""
@@ -58,9 +60,9 @@ class Referee:
         share = self.all_objects / np.maximum(self.objects.sum(axis=1, keepdims=True), 1e-9)
         return earnings.sum(axis=-1, keepdims=True) * share
 
-    def by_class(self, rankings: Sequence[Ranking], expected: np.ndarray | float) -> np.ndarray:
+    def by_class(self, rankings: Sequence[Ranking], expected: np.ndarray | float, weight: float = 1) -> np.ndarray:
         """Return the (subsets, classes) best positions. Each class hears the others, and its own objects most."""
-        own = np.array([self.earnings(ranking) for ranking in rankings])
+        own = weight * np.array([self.earnings(ranking) for ranking in rankings])
         return best_position(own + RECIPE.kinship * (self.together(own) - own), expected)
 
     def for_all(self, rankings: Sequence[Ranking], expected: float) -> float:

@@ -38,9 +38,8 @@ class Layout(LayoutModel):
     chosen: Weights | HandMade
 
     def _learn(self, task: Task) -> tuple[Detections, str]:
-        referee, baseline = task.referee, task.baseline
-        selected = select(task.tuner, referee, task.link_shares, self.seed)
-        rival, words = stronger_hand_made(selected.held_out, baseline, referee, self.seed)
+        selected, baseline = select(task, self.seed), task.baseline
+        rival, words = stronger_hand_made(selected.held_out, task, self.seed)
         if rival is None:
             self._take(selected.weights, selected.pair_counts)
             return selected.held_out, f"{selected.words}\n{words}".strip()

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from boxwise._support.progress import progress
 from boxwise._support.threads import in_threads
+from boxwise.baselines.hand_made import CUSTOMARY_NMS
 from boxwise.baselines.tuner import Tuner, join_folds
 from boxwise.data.detections import Detections
 from boxwise.layout.learned.tempering import Change
 from boxwise.layout.learned.training import Trainer
 from boxwise.layout.learned.weights import Weights
-from boxwise.metrics.ranking import Ranking, gain_interval
+from boxwise.layout.task import Task
+from boxwise.metrics.ranking import Ranking
 from boxwise.training.choosing import Referee, overturns
 from boxwise.training.recipe import RECIPE, Shrinkage
 
@@ -30,21 +33,37 @@ class Selected:
     words: str
 
 
-def select(tuner: Tuner, referee: Referee, link_shares: np.ndarray, seed: int) -> Selected:
-    """`link_shares` says for each class how far its scores are the links' own work, and not the detector's."""
+def _plain_iou(baseline: Tuner, referee: Referee) -> float:
+    """Return the IoU for classes without objects: the tuned one, if the other classes can vouch for it."""
+    tuned = baseline.best("pooled")
+    return (tuned if overturns(baseline.lead(tuned, CUSTOMARY_NMS), referee.steady_objects) else CUSTOMARY_NMS).setting
+
+
+def _tuned_rule(trainer: Trainer, tuner: Tuner, referee: Referee) -> Weights:
+    """Choose the starting rule's settings, one after the other. Nothing is fitted, so no fold is held out."""
+    spans = {"iou": RECIPE.iou, "suppression": RECIPE.suppression, "leaning": RECIPE.leaning}
+    settings: dict[str, Any] = {name: span.expected for name, span in spans.items()}
+    for name, span in spans.items():
+        rules = [trainer.rule(**settings | {name: span.at(position)}) for position in _TRIED]
+        rankings = in_threads(lambda rule: tuner.judge.rank(trainer.output(tuner.found, rule)), rules)
+        by_class = name == "iou"
+        settings[name] = span.at(
+            referee.by_class(rankings, span.start)[-1] if by_class else referee.for_all(rankings, span.start)
+        )
+    return trainer.rule(**settings)
+
+
+def select(task: Task, seed: int) -> Selected:
+    tuner, referee, link_shares = task.tuner, task.referee, task.link_shares
     found, folds, rank = tuner.found, tuner.folds, tuner.judge.rank
     parts = [found.take_images(folds == fold) for fold in range(folds.max() + 1)]
-    trainer, by_objects = Trainer(tuner, link_shares, seed), referee.objects[-1] / referee.objects[-1].sum()
-
-    by_iou = in_threads(lambda at: rank(trainer.output(found, trainer.rule(at, 0.5))), np.linspace(0, 1, 5))
-    ious = np.append(referee.by_class(by_iou, 0.5)[-1], referee.for_all(by_iou, 0.5))
-    by_leaning = in_threads(lambda at: rank(trainer.output(found, trainer.rule(ious, at))), _TRIED)
-    trainer.begin(trainer.rule(ious, referee.for_all(by_leaning, 0.5)))
+    trainer = Trainer(tuner, link_shares, _plain_iou(task.baseline, referee), seed)
+    trainer.begin(_tuned_rule(trainer, tuner, referee))
 
     by_class = np.ones_like(referee.objects)
     edges = by_class * (RECIPE.merged_edges if tuner.sources else RECIPE.edges).at(referee.all_objects)
     # The starting rule leans on the scores as given, which is no safer where the links have learned those too.
-    scores = 1 - (1 - RECIPE.scores.at(referee.all_objects)) * (1 - link_shares)
+    scores = 1 - (1 - RECIPE.scores.at(referee.groups)) * (1 - link_shares)
 
     with progress("Learning", 2 * len(parts) + 1) as advance:
 
@@ -72,7 +91,9 @@ def select(tuner: Tuner, referee: Referee, link_shares: np.ndarray, seed: int) -
         change, models = fitted(-1, *capacities[at]), rivals[at]
 
     edges = referee.by_class(tried(lambda shares: held_out(models, shares, scores)), edges)
-    scores = referee.by_class(tried(lambda shares: held_out(models, edges, shares)), scores)
+    rankings = tried(lambda shares: held_out(models, edges, shares))
+    scores = referee.by_class(rankings, scores, RECIPE.weight_of_held_out_scores)
+    by_objects = referee.objects[-1] / referee.objects[-1].sum()
     words = (
         f"The model goes {by_objects @ edges[-1]:.0%} of the way from the starting rule to the edges that it learned, "
         f"and {by_objects @ scores[-1]:.0%} of the way to the scores."
@@ -81,9 +102,10 @@ def select(tuner: Tuner, referee: Referee, link_shares: np.ndarray, seed: int) -
     return Selected(weights, change.pair_counts, held_out(models, edges, scores), words)
 
 
-def stronger_hand_made(held_out: Detections, baseline: Tuner, referee: Referee, seed: int) -> tuple[str | None, str]:
+def stronger_hand_made(held_out: Detections, task: Task, seed: int) -> tuple[str | None, str]:
     """Return the family of the hand-made method that replaces the model, if any, and words on whichever is ahead."""
-    judge, ours = baseline.judge, baseline.judge.rank(held_out)
+    baseline, judge = task.baseline, task.baseline.judge
+    ours = judge.rank(held_out)
     rivals = {family: judge.rank(baseline.held_out(family)) for family in ("nms", "any")}
     leads = {family: judge.ap(ranking)[0] - judge.ap(ours)[0] for family, ranking in rivals.items()}
     family = max(leads, key=leads.__getitem__)
@@ -91,7 +113,6 @@ def stronger_hand_made(held_out: Detections, baseline: Tuner, referee: Referee, 
         return None, ""
     ahead = f"{baseline.best(family)} scored {100 * lead:.2f} AP more than the learned model"
     # A model is never kept with an interval that says that it loses.
-    interval = gain_interval(ours, rivals["nms"], judge.classes, groups=baseline.groups, seed=seed)
-    if overturns(lead, referee.steady_objects) or interval.high < 0:
+    if overturns(lead, task.referee.steady_objects) or task.gain(ours, rivals["nms"], seed).high < 0:
         return family, f"Chose a hand-made method: {ahead}."
     return None, f"{ahead}. On so few objects such a lead is mostly chance, so the model is kept."

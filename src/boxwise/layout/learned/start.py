@@ -56,7 +56,7 @@ def starting_weights(learned: np.ndarray, trust: np.ndarray, start: Mapping[str,
     edges = _by_name(declared.edge_terms, {CLOSE_VOTE: 1} if len(trust) else start)
     scores = _by_name(declared.score_terms, {"log-odds": 1 / LOGIT_SCALE, **start})
     return Weights(
-        np.full(len(learned) + 1, np.mean(RECIPE.ious), np.float32),
+        np.full(len(learned) + 1, RECIPE.iou.expected, np.float32),
         np.append(np.where(learned, np.cumsum(learned) - 1, -1), -1),
         np.array([_FLOOR, 0], np.float32),
         Network.linear(len(declared.edge_inputs), 4 * count, edges),
@@ -64,6 +64,11 @@ def starting_weights(learned: np.ndarray, trust: np.ndarray, start: Mapping[str,
         PairTable.empty(len(learned)),
         trust,
     )
+
+
+def suppressing(factor: float) -> dict[str, float]:
+    """Return `START`, with a factor on how much it lowers overlapping boxes."""
+    return {name: weight * (factor if name in ONE_SOURCE.score_terms else 1) for name, weight in START.items()}
 
 
 def usual_evidence(found: Detections, start: Weights, max_boxes: int) -> np.ndarray:

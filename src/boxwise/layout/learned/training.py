@@ -15,14 +15,14 @@ from boxwise.layout.learned.descent import Descent, Samples
 from boxwise.layout.learned.network import Network
 from boxwise.layout.learned.pairs import NO_PAIRS, PairExamples, fit_table, pair_examples
 from boxwise.layout.learned.pipeline import Pipeline
-from boxwise.layout.learned.start import leaning_scorer, starting_weights, usual_evidence
+from boxwise.layout.learned.start import leaning_scorer, starting_weights, suppressing, usual_evidence
 from boxwise.layout.learned.tempering import Change
 from boxwise.layout.learned.trust import fit_trust
 from boxwise.layout.learned.variation import Chunk, varied
 from boxwise.layout.learned.views import NO_TRUST, by_views
 from boxwise.layout.learned.weights import Weights
 from boxwise.metrics.matching import IOU_THRESHOLDS, best_overlap, match
-from boxwise.training.recipe import RECIPE, Shrinkage
+from boxwise.training.recipe import Shrinkage
 
 # The share of NMS's hits that may lie among the boxes too weak to be candidates.
 _TAIL_SHARE = 0.03
@@ -53,7 +53,9 @@ class Trainer:
         start: the starting rule, which is the prior.
     """
 
-    def __init__(self, tuner: Tuner, link_shares: np.ndarray, seed: int) -> None:
+    def __init__(self, tuner: Tuner, link_shares: np.ndarray, plain_iou: float, seed: int) -> None:
+        """`plain_iou` is that of the NMS for the classes that have no objects."""
+        self._plain_iou = plain_iou
         found, truth = tuner.found, tuner.judge.truth
         self._tuner, self._limit, self._seed, self._class_count = tuner, tuner.judge.limit, seed, len(truth.classes)
         objects = np.bincount(truth.labels, tuner.groups.weights[truth.image_index] * ~truth.ignored, self._class_count)
@@ -69,11 +71,12 @@ class Trainer:
         self.start, self._declared = start._replace(tail=np.array([floor, 0], np.float32)), start.declared
         self._usual = usual_evidence(found, self.start, self._limit)
 
-    def rule(self, ious: np.ndarray | float, leaning: float) -> Weights:
-        """Return the starting rule at these positions in the recipe's ranges. The IoUs are by class, as in `Weights`."""
-        ious = np.full(self._class_count + 1, np.interp(ious, (0, 1), RECIPE.ious), np.float32)
-        scorer = leaning_scorer(self.start, self._usual, float(np.interp(leaning, (0, 1), RECIPE.leanings)))
-        return self.start._replace(prune_ious=np.where(self.start.kinds >= 0, ious, ious[-1]), scorer=scorer)
+    def rule(self, iou: np.ndarray | float, suppression: float, leaning: float) -> Weights:
+        """Return the starting rule with these settings of the recipe. The IoU may be one for each class."""
+        learned = self.start.kinds[:-1] >= 0
+        rule = starting_weights(learned, self.start.trust, suppressing(suppression))
+        ious = np.append(np.where(learned, iou, self._plain_iou), self._plain_iou).astype(np.float32)
+        return rule._replace(prune_ious=ious, tail=self.start.tail, scorer=leaning_scorer(rule, self._usual, leaning))
 
     def begin(self, start: Weights) -> None:
         """Settle on a rule to start from, and gather the samples."""

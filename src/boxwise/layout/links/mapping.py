@@ -96,23 +96,24 @@ class MapSearch:
     def best(self, subset: int, finds: Finds) -> list[frozenset[int]]:
         """Return the detected classes of each label."""
         sides, links = self._sides, list(self._sides.named)
-        expected = np.array([0 if classes else RECIPE.unnamed_link for classes in links])
+        objects, unnamed = self._referee.objects[subset], np.array([not classes for classes in links])
+        spoken_for = np.append(objects > 0, False)[sides.namesakes]
+
+        def pays(earnings: np.ndarray, detected: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            expected = RECIPE.unnamed_link * (unnamed[labels] & ~spoken_for[detected])
+            return best_position(np.array([0 * earnings, earnings]), expected) > 0
+
         # A class adds no more than it would earn alone.
-        alone = finds.ap50 * self._referee.objects[subset, finds.labelled] * (1 + RECIPE.worth_of_ap50)
-        worthy = best_position(np.array([0 * alone, alone]), expected[finds.labelled]) > 0
+        worthy = pays(finds.ap50 * objects[finds.labelled] * (1 + RECIPE.worth_of_ap50), finds.detected, finds.labelled)
         waiting = {}
         for label in np.flatnonzero(sides.open_labels).tolist():
             added = [at for at in finds.detected[worthy & (finds.labelled == label)].tolist() if at not in links[label]]
             waiting[label] = added, [at for at in sorted(links[label]) if not sides.fixed[at]]
         failures = dict.fromkeys(waiting, 0)
-        while trial := {
-            label: links[label] ^ {(added or removed).pop(0)}
-            for label, (added, removed) in waiting.items()
-            if added or removed
-        }:
-            rivals = {label: links[label] for label in trial}, trial
-            pays = best_position(np.array([self._earnings(each, subset) for each in rivals]), expected[list(trial)])
-            for label, taken in zip(trial, pays.tolist(), strict=True):
+        while tried := {label: (added or old).pop(0) for label, (added, old) in waiting.items() if added or old}:
+            trial = {label: links[label] ^ {detected} for label, detected in tried.items()}
+            gains = self._earnings(trial, subset) - self._earnings({label: links[label] for label in trial}, subset)
+            for label, taken in zip(trial, pays(gains, np.array([*tried.values()]), np.array([*tried])), strict=True):
                 links[label], failures[label] = (trial[label], 0) if taken else (links[label], failures[label] + 1)
                 if failures[label] >= _PATIENCE:
                     waiting[label][0].clear()
