@@ -10,8 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
+from benchmarks.trials import on_images
+from boxwise.baselines.hand_made import CUSTOMARY_NMS
 from boxwise.data.detections import Catalog
 
+PARTS = ("fit", "test")
 COARSE = {
     "vehicle": ("aeroplane", "bicycle", "boat", "bus", "car", "motorbike", "train"),
     "animal": ("bird", "cat", "cow", "dog", "horse", "sheep"),
@@ -21,33 +24,53 @@ COARSE = {
 BY_HAND = {name: coarse for coarse, names in COARSE.items() for name in names}
 # The folder of detections, the two parts, the start of the truth's file names, and any map that is given by hand.
 SETS = {
-    "thermal-stock": ("thermal-stock", ("fit", "test"), "thermal-", None),
-    "apples-stock": ("apples-stock", ("fit", "test"), "apples-", None),
+    "thermal-stock": ("thermal-stock", PARTS, "thermal-", None),
+    "apples-stock": ("apples-stock", PARTS, "apples-", None),
     "nanodet-coarse": ("nanodet", ("trainval", "test"), "", None),
     "nanodet-by-hand": ("nanodet", ("trainval", "test"), "", BY_HAND),
 }
 
 
-def coarse(truth):
-    """Merge VOC's classes into four, and leave out the rest."""
-    labels = np.array([list(COARSE).index(BY_HAND[name]) if name in BY_HAND else -1 for name in truth.classes.names])
-    rows = np.flatnonzero(labels[truth.labels] >= 0)
-    return truth.take(rows, labels=labels[truth.labels[rows]], classes=Catalog(tuple(range(4)), tuple(COARSE)))
+def renamed(boxes, by_hand):
+    """Merge classes as a map says, and leave out the rest."""
+    names = tuple(dict.fromkeys(by_hand.values()))
+    labels = np.array([names.index(by_hand[name]) if name in by_hand else -1 for name in boxes.classes.names])
+    rows = np.flatnonzero(labels[boxes.labels] >= 0)
+    return boxes.take(rows, labels=labels[boxes.labels[rows]], classes=Catalog(tuple(range(len(names))), names))
 
 
 def load(data, name, part):
     folder, parts, prefix, _ = SETS[name]
     truth = boxwise.read_truth(data / "truth" / f"{prefix}{parts[part]}.json")
-    return data / folder / f"{parts[part]}.parquet", coarse(truth) if folder == "nanodet" else truth
+    return data / folder / f"{parts[part]}.parquet", renamed(truth, BY_HAND) if folder == "nanodet" else truth
+
+
+def from_names(data):
+    """Label 20 images of `everyday-free` as vehicle, animal and person, ten times, and compare with the right map."""
+    groups = {"vehicle": ("airplane", "bicycle", "boat", "bus", "car", "motorcycle", "train"), "person": ("person",)}
+    by_hand = {name: label for label, names in (groups | {"animal": COARSE["animal"]}).items() for name in names}
+    parts = [(data / "everyday-free" / f"{part}.parquet", data / "truth" / f"everyday-{part}.json") for part in PARTS]
+    (found, truth), (new, new_truth) = (
+        (boxwise.read_detections(a), renamed(boxwise.read_truth(b), by_hand)) for a, b in parts
+    )
+    bar = boxwise.evaluate(CUSTOMARY_NMS.apply(renamed(new, by_hand)), new_truth).ap
+    print(f"## everyday-free, from 20 images\n\nNMS under the right map: {100 * bar:.2f} AP. boxwise, over that:")
+    for seed in range(10):
+        images = np.random.default_rng(seed).permutation(len(truth.images))[:20]
+        model = boxwise.Layout().fit(*on_images(found, truth, images))
+        print(f"{100 * (boxwise.evaluate(model.apply(new), new_truth).ap - bar):+.2f}", end=" ", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--set", action="append", choices=SETS)
+    parser.add_argument("--set", action="append", choices=[*SETS, "everyday-free"])
     parser.add_argument("--fit-only", action="store_true", help="leave the test parts alone")
     arguments = parser.parse_args()
-    for name in arguments.set or SETS:
+    for name in arguments.set or [*SETS, "everyday-free"]:
+        if name == "everyday-free":
+            from_names(arguments.data)
+            continue
         paired, start = boxwise.read_pair(*load(arguments.data, name, 0), class_map=SETS[name][3]), time.process_time()
         model = boxwise.Layout().fit(*paired)
         print(f"\n## {name}, fitted in {time.process_time() - start:.1f} s of processor time\n\n{model.summary}")

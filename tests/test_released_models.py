@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from synthetic import stock
 
 import boxwise
 
@@ -47,3 +48,13 @@ def test_a_joint_model_opens_whole_with_the_same_output():
     model = boxwise.load(FOLDER / "joint.boxwise")
     assert_as_saved(model.apply(FOLDER / "page.png", cache=False), "joint")
     np.testing.assert_allclose(model.weight_matrix.sum(axis=1), 1, atol=1e-4)
+
+
+def test_a_model_of_format_2_still_knows_its_detector(tmp_path):
+    folder = FOLDER.with_name("format-2")
+    boxwise.load(folder / "linked.boxwise").save(tmp_path / "again")
+    own = stock(60, seed=1)[0]
+    for model in (boxwise.load(folder / "linked.boxwise"), boxwise.load(tmp_path / "again")):
+        assert model.stand_in(own) is None
+        with pytest.raises(boxwise.BoxwiseError, match="boxes on an object"):
+            model.apply(own.take(np.repeat(np.arange(len(own)), 8)))

@@ -13,7 +13,7 @@ from boxwise.adapters.onnx import Detector, detect
 from boxwise.adapters.views import Viewer
 from boxwise.adapters.views.finder import ViewFinder
 from boxwise.adapters.views.looks import tile_windows
-from boxwise.adapters.views.trials import best_within
+from boxwise.adapters.views.trials import best_within, fit_views
 from boxwise.baselines.hand_made import HandMade
 from boxwise.data.views import Views
 
@@ -104,10 +104,40 @@ def test_auto_prints_each_set_and_finds_that_tiles_help(folder, cli):
 
 
 def test_the_choice_keeps_to_the_budget_and_pays_for_no_noise():
-    trials = [SimpleNamespace(ap=ap, milliseconds=ms) for ap, ms in ((0.5, 10), (0.52, 20), (0.55, 50), (0.5505, 90))]
+    def on(objects):
+        model = SimpleNamespace(summary=SimpleNamespace(steady_objects=objects))
+        figures = (0.5, 10), (0.52, 20), (0.55, 50), (0.5505, 90)
+        return [SimpleNamespace(model=model, ap=ap, milliseconds=ms) for ap, ms in figures]
+
+    trials = on(500)
     assert [best_within(trials, budget).milliseconds for budget in (None, 49, 10)] == [50, 20, 10]
+    assert best_within(on(20), None).milliseconds == 10
     with pytest.warns(BoxwiseWarning, match="over the budget"):
         assert best_within(trials, 5) is trials[0]
+
+
+def test_views_that_add_nothing_leave_a_model_that_exports_with_its_detector(folder):
+    def fit(part):
+        model = boxwise.Layout().fit(part, boxwise.read_truth("data.yaml"))
+        if names := model.sources.names:
+            model.chosen = HandMade(weights=tuple(float(name == "whole") for name in names), sources=model.sources)
+        return model
+
+    model = fit_views(detect("d.onnx", "data.yaml", views="flip"), fit)
+    assert not model.sources
+    model.export("whole.onnx", detector="d.onnx")
+    assert len(detect("whole.onnx", "data.yaml")) == 24
+
+
+@pytest.mark.parametrize("images", [(), ("--images", "images/val")])
+def test_a_detector_alone_gives_a_model_that_detects_and_exports(folder, cli, images):
+    done = cli("fit", "d.onnx", "-o", "m.boxwise", "--class-map", "dog=pet", *images)
+    assert done.status == 0 and "starting rule" in done.out
+    assert boxwise.load("m.boxwise").summary.usual_size == (SIZE if images else None)
+    assert cli("export", "m.boxwise", "--detector", "d.onnx", "-o", "whole.onnx").status == 0
+    kept, exported = detect("d.onnx", "data.yaml", model="m.boxwise", min_score=0.25), detect("whole.onnx", "data.yaml")
+    assert len(kept) == 24 and set(np.take(kept.classes.names, kept.labels)) == {"pet"}
+    np.testing.assert_allclose(exported.boxes, kept.boxes, atol=0.01)
 
 
 def test_two_detectors_are_fitted_as_an_ensemble(folder, cli):

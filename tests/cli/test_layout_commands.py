@@ -21,7 +21,7 @@ def files(tmp_path_factory):
 
 def test_fit_apply_and_eval_give_the_figure_that_compare_gives(cli, files, tmp_path):
     fitted = cli("fit", files / "fit.parquet", files / "fit.json", "-o", tmp_path / "model")
-    assert all(words in fitted.out for words in ("tuned NMS", "best hand-made", "95% interval", "Chose"))
+    assert all(words in fitted.out for words in ("tuned NMS", "best hand-made", "95% interval", "gain is clear"))
     assert cli("apply", tmp_path / "model", files / "test.parquet", "-o", tmp_path / "out.csv").status == 0
     ap = json.loads(cli("eval", tmp_path / "out.csv", files / "test.json", "--json").out)["AP"]
     rows = json.loads(
@@ -100,7 +100,7 @@ def rewritten(source, target, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda name, data: data.replace(b'"format_version": 2', b'"format_version": 3'), "newer boxwise"),
+        (lambda name, data: data.replace(b'"format_version": 3', b'"format_version": 4'), "newer boxwise"),
         (lambda name, data: data[:-8] if name == "kinds.npy" else data, "damaged"),
         (lambda name, data: data[:-8] + b"\x09" + b"\0" * 7 if name == "kinds.npy" else data, "damaged"),
         (lambda name, data: data.replace(b"<f4", b"|O "), "damaged"),

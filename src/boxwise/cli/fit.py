@@ -105,12 +105,17 @@ def command(
 
 
 def _unlabelled(source: Path, reading: Reading, viewing: list[Any], opening: dict[str, Any]) -> "Detections":
-    from boxwise.adapters.detecting import without_boxes
+    from boxwise.adapters.detecting import detect, without_boxes
     from boxwise.adapters.opening import is_detector
 
     if any(value is not None for value in viewing):
         raise BoxwiseError("Only labels can show what views are worth. Give the truth last, or leave the views out.")
-    return reading.detections(without_boxes(source, **opening) if is_detector(source) else source)
+    if not is_detector(source):
+        return reading.detections(source)
+    images = reading.images
+    return reading.detections(
+        detect(source, images, split=reading.split, **opening) if images else without_boxes(source, **opening)
+    )
 
 
 def _set_rules(model: "LayoutModel", exclusive: list[str], nested: list[str], at_most: list[str]) -> None:

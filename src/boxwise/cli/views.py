@@ -123,9 +123,7 @@ class DetectorRun:
             for trial in trials
         ]
         print(table(("views", "held-out AP", "over one pass", "ms an image"), rows))
-        if best.ap < max(
-            trial.ap for trial in trials if self.budget is None or trial.milliseconds <= self.budget or trial is best
-        ):
+        if any(trial.ap > best.ap for trial in trials if self.budget is None or trial.milliseconds <= self.budget):
             print("Slower views scored more, but by too little to tell from chance on these images.")
         print()
         return best.model

@@ -30,6 +30,7 @@ from boxwise.layout.calibration import LIKELY, UNCALIBRATED, Finished, calibrate
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.explanation import Account, Explanation, Outcome
 from boxwise.layout.fit_input import fit_input, unlabelled_input
+from boxwise.layout.lesson import Lesson
 from boxwise.layout.links.explaining import explain_linked
 from boxwise.layout.links.fitting import renaming_links
 from boxwise.layout.links.stage import Links, LinksHeader
@@ -39,11 +40,11 @@ from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import ClassKey, Enforcer, Rules
 from boxwise.layout.stand_in import StandIn
 from boxwise.layout.summary import Summary, summarise, warn_of_lesser_input
-from boxwise.layout.task import Task
 from boxwise.layout.unlike import IF_UNLIKE, Evidence, falls_back
 from boxwise.layout.watch import Watch
 from boxwise.metrics.curves import OperatingPoint
 from boxwise.metrics.matching import match
+from boxwise.pairing.coco_classes import COCO_NAMES
 from boxwise.pairing.conventions import in_pixels
 from boxwise.pairing.names import some
 
@@ -102,7 +103,7 @@ class LayoutModel(RemembersImages, ABC):
         self.seed = whole_number("seed", seed, 0)
 
     @abstractmethod
-    def _learn(self, task: Task) -> tuple[Detections, str]:
+    def _learn(self, lesson: Lesson) -> tuple[Detections, str]:
         """Set the weights, `table` and `pair_counts`. `catalog`, `links` and `max_boxes` are set.
 
         Returns each fold as a model fitted without it sees it, with gains as scores, and what was chosen, in words.
@@ -187,25 +188,30 @@ class LayoutModel(RemembersImages, ABC):
         else:
             found, truth = fit_input(found, truth, empty_images, self.seed)
             grouped = find_groups(found, truth, groups, same_scenes)
-            draft._fit(found, Task.of(found, truth, grouped, self.seed, keep_other_classes), rules)
-        # Without links, every class that is known is labelled, and any other is one that the images lacked.
-        draft.keep_other_classes, draft.read_with = draft.links is None or draft.links.others, found.read_with
+            draft._fit(found, Lesson.of(found, truth, grouped, self.seed, keep_other_classes), rules)
+        # Without links, an unknown class is one that the images lacked, unless a stock detector's were filtered out.
+        filtered = truth is not None and set(found.classes.keys) <= set(COCO_NAMES)
+        draft.keep_other_classes = draft.links.others if draft.links else bool(keep_other_classes) or not filtered
+        draft.read_with = found.read_with
         draft._adopt(rules)
         self.__dict__ = draft.__dict__
         return self
 
-    def _fit(self, raw: Detections, task: Task, rules: Rules) -> None:
-        self.catalog, self.max_boxes = Catalog(task.truth.classes.ids, task.truth.classes.names), task.tuner.judge.limit
-        self.links, self.sources, self.squash = task.links, task.sources, task.squash
+    def _fit(self, raw: Detections, lesson: Lesson, rules: Rules) -> None:
+        self.catalog, self.max_boxes = (
+            Catalog(lesson.truth.classes.ids, lesson.truth.classes.names),
+            lesson.tuner.judge.limit,
+        )
+        self.links, self.sources, self.squash = lesson.links, lesson.sources, lesson.squash
         enforcer, raw = Enforcer(rules, ClassMap(self.catalog)), self.sources.settled(raw)
-        self._evidence, self._fitted = Evidence.of(raw, self.squash), FittedImages.of(task.truth, task.tuner.groups)
-        held_out, choice = self._learn(task)
+        self._evidence, self._fitted = Evidence.of(raw, self.squash), FittedImages.of(lesson.truth, lesson.tuner.groups)
+        held_out, choice = self._learn(lesson)
         if enforcer.drops_boxes:
             arrays = held_out.boxes, held_out.scores, held_out.labels, held_out.offsets
             held_out = held_out.take(enforcer.blame(np.arange(len(held_out)), *arrays) < 0)
         with progress("Measuring on held-out images", None):
-            self._calibrate(held_out, task.truth)
-            self.summary = summarise(raw, task, self.links, held_out, choice, self.seed)
+            self._calibrate(held_out, lesson.truth)
+            self.summary = summarise(raw, lesson, self.links, held_out, choice, self.seed)
 
     def _fit_unlabelled(self, found: Detections) -> None:
         found, truth = unlabelled_input(found)

@@ -11,8 +11,8 @@ from boxwise._support.text import printable, table
 from boxwise.baselines.hand_made import CUSTOMARY_NMS, HandMade
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections, Truth
+from boxwise.layout.lesson import Lesson
 from boxwise.layout.links.stage import Links
-from boxwise.layout.task import Task
 from boxwise.metrics.ranking import Gain
 from boxwise.pairing.names import some
 
@@ -97,9 +97,9 @@ class Summary:
 
 
 def summarise(
-    found: Detections, task: Task, links: Links | None, held_out: Detections, choice: str, seed: int
+    found: Detections, lesson: Lesson, links: Links | None, held_out: Detections, choice: str, seed: int
 ) -> Summary:
-    tuner, judge, truth = task.baseline, task.baseline.judge, task.truth
+    tuner, judge, truth = lesson.baseline, lesson.baseline.judge, lesson.truth
     rankings = [judge.rank(kept) for kept in (tuner.held_out("nms"), tuner.held_out("any"), held_out)]
     nms, hand_made, model = (Figures(*judge.ap(ranking)) for ranking in rankings)
     return Summary(
@@ -114,14 +114,14 @@ def summarise(
         nms_figures=nms,
         hand_made_figures=hand_made,
         model_figures=model,
-        gain=task.gain(rankings[2], rankings[0], seed),
+        gain=lesson.gain(rankings[2], rankings[0], seed),
         choice=choice,
         groups=len(tuner.groups),
         grouping=str(tuner.groups),
         same_scenes=tuner.groups.same_scenes,
         usual_size=_usual_size(found.sizes),
-        linking=_classes_in_words(links, task.found, truth),
-        steady_objects=task.referee.steady_objects,
+        linking=_classes_in_words(links, lesson.found, truth),
+        steady_objects=lesson.referee.steady_objects,
     )
 
 
@@ -132,14 +132,14 @@ def _classes_in_words(links: Links | None, found: Detections, truth: Truth) -> s
     if len(missing := np.setdiff1d(labelled, given)):
         lines.append(f"Nothing finds these labelled classes: {some(truth.classes.take(missing).keys, 30)}.")
     if len(unlearned := np.setdiff1d(given, labelled)):
-        lines.append(f"Kept through NMS, with no labelled object: {some(truth.classes.take(unlearned).keys, 10)}.")
+        lines.append(f"Kept through NMS, with no labelled object: {some(truth.classes.take(unlearned).keys, 10)}")
     if dropped := links and links.header.dropped:
         first = dropped[0]
         one = either(
             f"read it with class_map={{{first!r}: {first!r}}}", f"give --class-map {quote(f'{first}={first}')}"
         )
         lines.append(
-            f"Dropped {len(dropped):,} of the detector's classes, surest first: {some(dropped, 10)}.\n"
+            f"Dropped {len(dropped):,} of the detector's classes, surest first: {some(dropped, 10)}\n"
             f"To keep one, {one}, or map it to a class of yours. {setting('keep_other_classes', True)} keeps them all."
         )
     return "\n".join(lines)

@@ -54,8 +54,8 @@ class Span:
 class Recipe:
     # What a whole step away from the expected setting must earn, as AP times objects.
     price: float = 1.7
-    # The folds' models score on slightly different scales, so their joint AP is weak evidence about scores.
-    weight_of_held_out_scores: float = 0.1
+    # The folds' models differ from each other and from the final one, so their joint AP counts for only this much.
+    weight_of_folds: float = 0.25
     # Objects of one image or scene are alike, so a group never counts as more than this many.
     objects_per_group: float = 30
     # Users watch AP50 too, and AP alone would trade it for duplicates.

@@ -94,22 +94,23 @@ def test_the_same_seed_gives_the_same_file_on_any_number_of_threads(model, tmp_p
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
-def test_it_falls_back_to_nms_where_nothing_can_be_gained(tmp_path):
-    found, truth = made_up(60)
-    exact = replace(
-        found, boxes=truth.boxes, labels=truth.labels, offsets=truth.offsets, scores=np.full(len(truth), 0.9)
-    )
-    Layout().fit(exact, truth).save(tmp_path / "model")
-    model = boxwise.load(tmp_path / "model")
-    assert model.chosen == model.summary.tuned_nms
-    assert model(*image(found)).index.tolist() == boxwise.nms(*image(found)[:3], model.chosen.setting).tolist()
+def test_it_loses_nothing_where_nothing_can_be_gained():
+    def exact(seed):
+        found, truth = made_up(60, seed=seed)
+        scores = np.full(len(truth), 0.9)
+        return replace(found, boxes=truth.boxes, labels=truth.labels, offsets=truth.offsets, scores=scores), truth
+
+    model, (found, truth) = Layout().fit(*exact(0)), exact(1)
+    assert ap(model.apply(found), truth) > 0.995
+    assert "within chance" in repr(model.summary)
 
 
 @pytest.mark.parametrize("fallback", [None, HandMade("soft", 0.3, 0.7), HandMade("agnostic", 0.3)])
-def test_classes_without_truth_or_never_seen_go_through_tuned_nms(fallback):
+def test_classes_without_truth_or_never_seen_go_through_plain_nms(fallback):
     found, truth = made_up(200)
     model = Layout().fit(found, truth.take(truth.labels != 2), keep_other_classes=True)
     assert not isinstance(model.chosen, HandMade)
+    iou = model.summary.tuned_nms.setting if fallback else float(model.chosen.prune_ious[-1])
     model.chosen = fallback or model.chosen
     model.set_rules()
     for at in range(30):
@@ -117,7 +118,7 @@ def test_classes_without_truth_or_never_seen_go_through_tuned_nms(fallback):
         labels = np.where(labels == 1, 50 + np.arange(len(labels)) % 2, labels)
         kept, plain = (
             model(boxes, scores, labels, size),
-            boxwise.nms(boxes, scores, labels, model.summary.tuned_nms.setting),
+            boxwise.nms(boxes, scores, labels, iou),
         )
         assert kept.index[kept.classes > 1].tolist() == plain[labels[plain] > 1].tolist()
         np.testing.assert_array_equal(kept.boxes[kept.classes > 1], boxes[kept.index[kept.classes > 1]])

@@ -14,6 +14,7 @@ import boxwise
 from boxwise import Layout, join_sources
 from boxwise.data.batch import Batch
 from boxwise.data.sources import sources_of, windows_of
+from boxwise.layout.learned.trust import fit_trust
 from boxwise.layout.learned.views import LEADER_IOU, TRUST_TERMS, by_views
 
 AS_GIVEN = np.tile(np.eye(1, len(TRUST_TERMS) + 1, dtype=np.float32), (6, 1))
@@ -101,6 +102,7 @@ def test_a_poor_source_is_trusted_less_and_many_sources_share_channels():
         return join_sources({f"d{at}": detector(truth, 9 * seed + at, blur) for at, blur in enumerate(blurs)}), truth
 
     model, (found, truth) = Layout().fit(*made(0)), made(1)
-    assert model.chosen.trust[::2, -1][:2].tolist() == [0, 0] and model.chosen.trust[:, -1].max() == 3
+    trust = fit_trust(model.sources.settled(found), truth, 6)
+    assert trust[::2, -1][:2].tolist() == [0, 0] and trust[:, -1].max() == 3
     good = found.take(sources_of(found).index == 0)
     assert ap(model.apply(found), truth) > ap(boxwise.tune(good, truth).apply(good), truth)

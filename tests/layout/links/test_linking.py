@@ -126,8 +126,9 @@ def test_one_detected_class_may_serve_two_labels():
 def test_a_name_that_matches_holds_without_objects_and_falls_to_clear_evidence():
     found, truth = stock()
     truth = replace(truth, classes=Catalog(names=("keyboard", "Person", "vehicle", "cat")))
-    links = standing(Layout().fit(found, truth.take(truth.labels != 3)))
-    assert (links["dog"], links["cat"]) == ("keyboard", "cat") and "keyboard" not in links
+    listing = Layout().fit(found, truth.take(truth.labels != 3)).links.listing
+    links = {(link.detected, link.labelled) for link in listing if link.role != "informs"}
+    assert {("dog", "keyboard"), ("cat", "cat")} <= links and ("keyboard", "keyboard") not in links
 
 
 def test_ids_without_names_are_linked_too():
@@ -136,13 +137,13 @@ def test_ids_without_names_are_linked_too():
     assert standing(model) == {STOCK_NAMES.index(name): label for name, label in COARSE.items()}
 
 
-def test_matching_classes_get_no_links_and_strangers_are_dropped():
-    found, truth = made_up(60)
+def test_matching_classes_get_no_links_and_a_stock_detectors_others_are_dropped():
+    found, truth = (replace(part, classes=Catalog(names=("bus", "car", "cat"))) for part in made_up(60))
     model = Layout().fit(found, replace(truth, classes=Catalog((5, 6, 7), truth.classes.names)))
     assert model.links is None
     boxes = [[0, 0, 50, 50], [100, 100, 150, 150]]
     for options in ({}, {"operating_point": "best F1", "per_class": True}):
-        assert model(boxes, [0.99, 0.99], ["class 0001", "orange"], **options).index.tolist() in ([0], [])
+        assert model(boxes, [0.99, 0.99], ["car", "orange"], **options).index.tolist() in ([0], [])
     assert model(boxes, [0.9, 0.9], [1, 9]).classes.tolist() == [1]
     assert model.explain(boxes, [0.9, 0.9], [1, 9], index=1).fate == "unlinked"
 

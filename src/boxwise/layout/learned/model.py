@@ -22,9 +22,9 @@ from boxwise.layout.learned.start import starting_weights
 from boxwise.layout.learned.trust import as_given
 from boxwise.layout.learned.views import NO_TRUST
 from boxwise.layout.learned.weights import Weights
+from boxwise.layout.lesson import Lesson
 from boxwise.layout.relations import PairTable
 from boxwise.layout.rules import Rules
-from boxwise.layout.task import Task
 
 
 class Layout(LayoutModel):
@@ -37,13 +37,13 @@ class Layout(LayoutModel):
     kind = "learned"
     chosen: Weights | HandMade
 
-    def _learn(self, task: Task) -> tuple[Detections, str]:
-        selected, baseline = select(task, self.seed), task.baseline
-        rival, words = stronger_hand_made(selected.held_out, task, self.seed)
+    def _learn(self, lesson: Lesson) -> tuple[Detections, str]:
+        selected, baseline = select(lesson, self.seed), lesson.baseline
+        rival, words = stronger_hand_made(selected.held_out, lesson, self.seed)
         if rival is None:
             self._take(selected.weights, selected.pair_counts)
             return selected.held_out, f"{selected.words}\n{words}".strip()
-        self.links, kept = task.plain_links, baseline.held_out(rival)
+        self.links, kept = lesson.plain_links, baseline.held_out(rival)
         self._take(baseline.best(rival))
         return replace(kept, scores=as_gains(kept.scores)), words
 

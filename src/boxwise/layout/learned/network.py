@@ -46,7 +46,7 @@ class Network(NamedTuple):
         return network
 
     def leaning(self, weights: np.ndarray, centre: np.ndarray) -> "Network":
-        """Add to a linear network's first output a weighted sum of the inputs less `centre`. It takes the first unit."""
+        """Add to a linear network's first output a weighted sum of the inputs less `centre`, in the first unit."""
         network = deepcopy(self)
         network.hidden_weights[:, 0], network.hidden_offsets[:, 0] = weights, _ALWAYS_ON - weights @ centre
         network.output_weights[0, 0] = 1

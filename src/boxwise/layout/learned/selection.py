@@ -14,8 +14,7 @@ from boxwise.data.detections import Detections
 from boxwise.layout.learned.tempering import Change
 from boxwise.layout.learned.training import Trainer
 from boxwise.layout.learned.weights import Weights
-from boxwise.layout.task import Task
-from boxwise.metrics.ranking import Ranking
+from boxwise.layout.lesson import Lesson
 from boxwise.training.choosing import Referee, overturns
 from boxwise.training.recipe import RECIPE, Shrinkage
 
@@ -53,11 +52,11 @@ def _tuned_rule(trainer: Trainer, tuner: Tuner, referee: Referee) -> Weights:
     return trainer.rule(**settings)
 
 
-def select(task: Task, seed: int) -> Selected:
-    tuner, referee, link_shares = task.tuner, task.referee, task.link_shares
+def select(lesson: Lesson, seed: int) -> Selected:
+    tuner, referee, link_shares = lesson.tuner, lesson.referee, lesson.link_shares
     found, folds, rank = tuner.found, tuner.folds, tuner.judge.rank
     parts = [found.take_images(folds == fold) for fold in range(folds.max() + 1)]
-    trainer = Trainer(tuner, link_shares, _plain_iou(task.baseline, referee), seed)
+    trainer = Trainer(tuner, link_shares, _plain_iou(lesson.baseline, referee), seed)
     trainer.begin(_tuned_rule(trainer, tuner, referee))
 
     by_class = np.ones_like(referee.objects)
@@ -82,17 +81,17 @@ def select(task: Task, seed: int) -> Selected:
 
             return join_folds(folds, in_threads(output, range(len(parts))), found)
 
-        def tried(output: Callable[[np.ndarray], Detections]) -> list[Ranking]:
-            return [rank(output(share * by_class)) for share in _TRIED]
+        def carried(output: Callable[[np.ndarray], Detections], expected: np.ndarray) -> np.ndarray:
+            rankings = [rank(output(share * by_class)) for share in _TRIED]
+            return referee.by_class(rankings, expected, RECIPE.weight_of_folds)
 
         capacities = list(zip(RECIPE.refiners, RECIPE.scorers, strict=True))
         rivals = [without_each_fold(*capacity) for capacity in capacities]
         at = int(referee.for_all([rank(held_out(models, edges, scores)) for models in rivals], 0))
         change, models = fitted(-1, *capacities[at]), rivals[at]
 
-    edges = referee.by_class(tried(lambda shares: held_out(models, shares, scores)), edges)
-    rankings = tried(lambda shares: held_out(models, edges, shares))
-    scores = referee.by_class(rankings, scores, RECIPE.weight_of_held_out_scores)
+    edges = carried(lambda shares: held_out(models, shares, scores), edges)
+    scores = carried(lambda shares: held_out(models, edges, shares), scores)
     by_objects = referee.objects[-1] / referee.objects[-1].sum()
     words = (
         f"The model goes {by_objects @ edges[-1]:.0%} of the way from the starting rule to the edges that it learned, "
@@ -102,9 +101,9 @@ def select(task: Task, seed: int) -> Selected:
     return Selected(weights, change.pair_counts, held_out(models, edges, scores), words)
 
 
-def stronger_hand_made(held_out: Detections, task: Task, seed: int) -> tuple[str | None, str]:
+def stronger_hand_made(held_out: Detections, lesson: Lesson, seed: int) -> tuple[str | None, str]:
     """Return the family of the hand-made method that replaces the model, if any, and words on whichever is ahead."""
-    baseline, judge = task.baseline, task.baseline.judge
+    baseline, judge = lesson.baseline, lesson.baseline.judge
     ours = judge.rank(held_out)
     rivals = {family: judge.rank(baseline.held_out(family)) for family in ("nms", "any")}
     leads = {family: judge.ap(ranking)[0] - judge.ap(ours)[0] for family, ranking in rivals.items()}
@@ -113,6 +112,6 @@ def stronger_hand_made(held_out: Detections, task: Task, seed: int) -> tuple[str
         return None, ""
     ahead = f"{baseline.best(family)} scored {100 * lead:.2f} AP more than the learned model"
     # A model is never kept with an interval that says that it loses.
-    if overturns(lead, task.referee.steady_objects) or task.gain(ours, rivals["nms"], seed).high < 0:
+    if overturns(lead, lesson.referee.steady_objects) or lesson.gain(ours, rivals["nms"], seed).high < 0:
         return family, f"Chose a hand-made method: {ahead}."
     return None, f"{ahead}. On so few objects such a lead is mostly chance, so the model is kept."

@@ -17,7 +17,7 @@ _SHARE_CUT, _SHARE_SUPPRESSED = 0.5, 0.125
 _SHARE_LACKING_A_SOURCE = 0.25
 _LOWEST_CUT, _HIGHEST_CUT = 0.02, 0.4
 # A copy repeats its original's objects, so it is weaker evidence than a new image.
-_WEIGHT_OF_COPY = 0.4
+_WEIGHT_OF_COPY = 0.2
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from boxwise.baselines.tuner import Tuner
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
 from boxwise.data.source_map import SourceMap
-from boxwise.layout.links.answers import Answers
 from boxwise.layout.links.mapping import Finds, MapSearch
 from boxwise.layout.links.sides import Sides
 from boxwise.layout.links.stage import Links, proposals_of
+from boxwise.layout.links.staging import Staging
 from boxwise.layout.links.table import LinkTable
 from boxwise.layout.links.trust import TrustFit, between
 from boxwise.metrics.ranking import Ranking
@@ -75,16 +75,16 @@ def link_classes(
         leads = [LinkTable.renaming(*counts, dict(enumerate(links))) for links in chosen]
         by_name = np.array([list(map(frozenset.__eq__, links, sides.named)) for links in chosen])
         tables, shares = _rescoring(sides, referee, finds, leads, by_name, seed)
-    answers, maps = Answers(sides, keep_others), list(map(search.plain, chosen, finds))
+    staging, maps = Staging(sides, keep_others), list(map(search.plain, chosen, finds))
     plain = [LinkTable.renaming(*counts, _by_label(targets)) for targets in maps]
 
     def for_use_and_held_out(tables: list[LinkTable]) -> tuple[Links, Detections]:
-        parts = zip(referee.subsets[:-1], map(answers.table, tables, maps), strict=False)
-        proposals = proposals_of(sides.found, answers.catalog, *((~fitted, table) for fitted, table in parts))
-        return answers.links(tables[-1], maps[-1], finds[-1]), proposals
+        parts = zip(referee.subsets[:-1], map(staging.table, tables, maps), strict=False)
+        proposals = proposals_of(sides.found, staging.catalog, *((~fitted, table) for fitted, table in parts))
+        return staging.links(tables[-1], maps[-1], finds[-1]), proposals
 
     both = *for_use_and_held_out(tables), *for_use_and_held_out(plain)
-    return Linked(*both, answers.by_class(shares), answers.truth, sides.sources)
+    return Linked(*both, staging.by_class(shares), staging.truth, sides.sources)
 
 
 def renaming_links(found: Detections, truth: Truth) -> Links | None:
@@ -93,7 +93,7 @@ def renaming_links(found: Detections, truth: Truth) -> Links | None:
         return None
     count = len(found.classes)
     table = LinkTable.renaming(count, count, _by_label(np.arange(count)))
-    return Answers(Sides(found, truth), keep_others=True).links(table, np.arange(count))
+    return Staging(Sides(found, truth), keep_others=True).links(table, np.arange(count))
 
 
 def _by_label(targets: np.ndarray) -> dict[int, np.ndarray]:

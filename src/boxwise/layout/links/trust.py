@@ -102,7 +102,7 @@ class TrustFit:
 
 
 def between(leads: LinkTable, learned: LinkTable, shares: np.ndarray) -> LinkTable:
-    """Go each label's share of the way from the detector's own scores to the learned ones. With 0, links only rename."""
+    """Go each label's share of the way from the detector's own scores to the learned ones. At 0, links only rename."""
     terms, moved = learned.terms.copy(), (shares > 0) & (learned.terms[:, named.FLOOR] > 0)
     terms[:, : named.LARGEST] *= shares[:, None]
     terms[:, named.SLOPE] += 1 - shares

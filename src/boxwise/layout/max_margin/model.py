@@ -18,6 +18,7 @@ from boxwise.data.scales import Squash
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.batch import Batch
 from boxwise.layout.explanation import Account
+from boxwise.layout.lesson import Lesson
 from boxwise.layout.max_margin.cutting_planes import TRAINERS, Step
 from boxwise.layout.max_margin.features import GIVEN
 from boxwise.layout.max_margin.inference import RANKINGS, Windows
@@ -25,7 +26,6 @@ from boxwise.layout.max_margin.losses import LOSSES
 from boxwise.layout.max_margin.scorer import Scorer
 from boxwise.layout.relations import RELATIONS, PairTable
 from boxwise.layout.rules import ClassKey, Rules
-from boxwise.layout.task import Task
 from boxwise.pairing.conventions import in_pixels
 
 _LOWEST_C, _HIGHEST_C = 1e-6, 100
@@ -83,10 +83,10 @@ class MaxMarginLayout(LayoutModel):
     def _start(self) -> str:
         raise BoxwiseError("The max-margin model has no starting rule. Give labelled images, or use the default model.")
 
-    def _learn(self, task: Task) -> tuple[Detections, str]:
+    def _learn(self, lesson: Lesson) -> tuple[Detections, str]:
         from boxwise.layout.max_margin.training import C_VALUES, Training
 
-        training = Training(task.found, task.truth, task.tuner, self.loss, self.trainer, self.ranking)
+        training = Training(lesson.found, lesson.truth, lesson.tuner, self.loss, self.trainer, self.ranking)
         self.chosen_C, start, held_out = training.cross_validate(C_VALUES if self.C is None else (self.C,))
         with progress("Training on all images", None):
             solution = training.solve(self.chosen_C, start)

@@ -23,7 +23,7 @@ _UNSEEN_CHANGE = 3 / 10
 
 
 @dataclass(frozen=True)
-class Task:
+class Lesson:
     """Paired data in the model's classes.
 
     Attributes:
@@ -55,7 +55,7 @@ class Task:
         return Gain(gain.ap, gain.ap - reach, gain.ap + reach, gain.ap50, gain.ap50 - reach50, gain.ap50 + reach50)
 
     @classmethod
-    def of(cls, found: Detections, truth: Truth, groups: Groups, seed: int, keep_others: bool) -> "Task":
+    def of(cls, found: Detections, truth: Truth, groups: Groups, seed: int, keep_others: bool) -> "Lesson":
         if (linked := link_classes(found, truth, groups, seed, keep_others)) is None:
             refuse_too_little(found, truth)
             tuner = Tuner(found, truth, groups, seed)

@@ -11,7 +11,7 @@ from boxwise.layout.links.stage import Link, Links, LinksHeader
 from boxwise.layout.links.table import INFORMS, LEADS, RENAMES, LinkTable
 
 
-class Answers:
+class Staging:
     """The model's classes are the labelled ones or, where it keeps the others, all that pairing listed.
 
     Throughout, `targets` is the plain map: each detected class's label, or −1.
