@@ -10,7 +10,7 @@ import numpy as np
 import boxwise
 from benchmarks.accuracy import by_method, variants
 from benchmarks.sets import COPIES, VOC, Experiment, print_tables
-from boxwise.layout.unlike import UnlikeInput
+from boxwise.runtime.checks import UnlikeInput
 
 FEW_IMAGES = (20, 50, 100)
 

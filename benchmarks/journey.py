@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
-from boxwise.baselines.hand_made import HandMade
 from boxwise.cli.text import print_table
 from boxwise.formats import read_pair
+from boxwise.runtime.hand_made import HandMade
 
 SIDE, EPOCHS = 320, 70
 # Ultralytics' settings for measuring AP.

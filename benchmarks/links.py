@@ -11,8 +11,8 @@ import numpy as np
 
 import boxwise
 from benchmarks.trials import on_images
-from boxwise.baselines.hand_made import CUSTOMARY_NMS
 from boxwise.data.detections import Catalog
+from boxwise.runtime.hand_made import CUSTOMARY_NMS
 
 PARTS = ("fit", "test")
 COARSE = {

@@ -15,20 +15,20 @@ import numpy as np
 
 import boxwise
 from boxwise import Detections, MaxMarginLayout, Truth
-from boxwise.baselines.hand_made import HandMade
-from boxwise.baselines.tuner import Tuner, tune
 from boxwise.demo.scenes import draw_scenes
 from boxwise.grouping import find_groups
 from boxwise.layout.max_margin.baselines import MultiClassNMS
 from boxwise.layout.max_margin.cutting_planes import TRAINERS, Step, minimise
 from boxwise.layout.max_margin.exact import exact
-from boxwise.layout.max_margin.inference import UNTIL_NO_GAIN
 from boxwise.layout.max_margin.losses import LOSSES
 from boxwise.layout.max_margin.relaxations import belief_propagation, qpbo, trw_s
 from boxwise.layout.max_margin.training import TOLERANCE, Training
-from boxwise.layout.relations import RELATIONS
 from boxwise.metrics.matching import match
+from boxwise.runtime.hand_made import HandMade
+from boxwise.runtime.linear import UNTIL_NO_GAIN
+from boxwise.runtime.relations import RELATIONS
 from boxwise.scan.templates import train_templates
+from boxwise.training.tuner import Tuner, tune
 
 SPLITS = {
     "dpm": ("test-a", "test-b"),

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
-from boxwise.baselines.tuner import Judge
-from boxwise.layout.links.judging import in_classes
+from boxwise.data.classes import in_classes
+from boxwise.training.tuner import Judge
 
 # Each set's folder, then the fit and the test part, each as the stems of its detections and of its truth.
 _TRUTHS = {name: name for name in ("coco", "hard-hat", "steel", "thermal", "apples", "street", "walk", "dance")}

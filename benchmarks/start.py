@@ -15,16 +15,17 @@ import numpy as np
 
 import boxwise
 from benchmarks.sets import Experiment
+from boxwise._jit.values import traced
 from boxwise._support.threads import in_threads
-from boxwise.baselines.hand_made import CUSTOMARY_NMS
-from boxwise.baselines.tuner import Judge
 from boxwise.data.batch import Batch
 from boxwise.data.scales import Squash
-from boxwise.layout.learned.features import ONE_SOURCE
-from boxwise.layout.learned.pipeline import Pipeline
-from boxwise.layout.learned.start import leaning_scorer, starting_weights, usual_evidence
-from boxwise.layout.learned.views import NO_TRUST
+from boxwise.runtime.hand_made import CUSTOMARY_NMS
+from boxwise.runtime.learned.features import ONE_SOURCE
+from boxwise.runtime.learned.merging import NO_SOURCE_SCORES
+from boxwise.runtime.run import learned_runner
+from boxwise.training.learned.start import leaning_scorer, starting_weights, usual_evidence
 from boxwise.training.recipe import RECIPE
+from boxwise.training.tuner import Judge
 
 SETS = "coco nanodet yolo-fastest darknet dpm steel thermal hard-hat apples hard-hat-free everyday-free walk street"
 OBJECTS, FEWEST_IMAGES = 5000, 200
@@ -48,7 +49,7 @@ class Sample:
         found = found.take(np.isin(found.labels, truth.labels))
         self.found, self.judge = replace(found, scores=Squash.fit(found, truth)(found.scores)), Judge(found, truth)
         self.learned = np.ones(len(found.classes), bool)
-        self.usual = usual_evidence(self.found, starting_weights(self.learned, NO_TRUST, {}), 100)
+        self.usual = usual_evidence(self.found, starting_weights(self.learned, NO_SOURCE_SCORES, {}), 100)
         self.baseline = self.figures(CUSTOMARY_NMS.apply(self.found))
 
     def figures(self, kept):
@@ -58,9 +59,9 @@ class Sample:
         return np.array([aps.mean(), aps[0]])
 
     def gains(self, start, leanings):
-        weights = starting_weights(self.learned, NO_TRUST, start)
+        weights = starting_weights(self.learned, NO_SOURCE_SCORES, start)
         weights = weights._replace(scorer=leaning_scorer(weights, self.usual, 1, leanings))
-        rows, boxes, gains = Pipeline(weights, 100).gains(Batch.of(self.found))
+        rows, boxes, gains = learned_runner(weights, 100).ranked(Batch.of(self.found), 0)
         return self.figures(self.found.take(rows, boxes=boxes, scores=gains)) - self.baseline
 
 
@@ -93,7 +94,9 @@ def main():
     def judge(start, leanings):
         return merit(in_threads(lambda sample: sample.gains(start, leanings), used))
 
-    trace = Pipeline(starting_weights(used[0].learned, NO_TRUST, {}), 100).traced(Batch.of(used[0].found))[1]
+    trace = traced(
+        learned_runner(starting_weights(used[0].learned, NO_SOURCE_SCORES, {}), 100), Batch.of(used[0].found)
+    )[1]
     spreads = zip(ONE_SOURCE.evidence, trace.evidence[:, trace.searched].std(axis=1).tolist(), strict=True)
     features = {name: 0.12 / max(spread, 0.1) for name, spread in spreads if not name.startswith(NO_LEANING)}
     start = search(lambda numbers: judge(numbers, {}), TERMS)

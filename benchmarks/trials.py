@@ -18,7 +18,7 @@ import numpy as np
 
 import boxwise
 from benchmarks.sets import SETS
-from boxwise.baselines.hand_made import CUSTOMARY_NMS
+from boxwise.runtime.hand_made import CUSTOMARY_NMS
 
 IMAGES, CLASSES = (20, 50, 100, 300), (1, 2, 4, 8, 100)
 JUDGED_IMAGES, OBJECTS_TO_JUDGE = 1000, 25

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
-from boxwise.baselines.hand_made import HandMade
-from boxwise.baselines.tuner import Tuner
 from boxwise.data.detections import offsets_of
 from boxwise.data.groups import Groups
+from boxwise.data.origin import WHOLE
 from boxwise.data.sources import sources_of, windows_of
-from boxwise.data.views import WHOLE
 from boxwise.ops.suppress import nms_images, one_iou
+from boxwise.runtime.hand_made import HandMade
+from boxwise.training.tuner import Tuner
 
 SETS = (
     "voc-three",

@@ -14,10 +14,10 @@ import pdoc
 DOCS = Path(__file__).parent
 RESULTS = (
     "boxwise.layout.comparison",
-    "boxwise.baselines.hand_made",
-    "boxwise.layout.base",
+    "boxwise.runtime.hand_made",
+    "boxwise.layout.model",
     "boxwise.layout.explanation",
-    "boxwise.layout.summary",
+    "boxwise.runtime.summary",
     "boxwise.metrics",
     "boxwise.metrics.confusion",
 )

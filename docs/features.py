@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from boxwise.layout.learned.features import ONE_SOURCE, reductions_of
-from boxwise.layout.learned.source_features import SEVERAL_SOURCES
-from boxwise.layout.relations import PAIR_TERMS
+from boxwise.runtime.learned.features import ONE_SOURCE, reductions_of
+from boxwise.runtime.learned.source_features import SEVERAL_SOURCES
+from boxwise.runtime.relations import PAIR_TERMS
 
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Features

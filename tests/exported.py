@@ -11,13 +11,13 @@ import onnxruntime
 from synthetic import made_up
 
 import boxwise
-from boxwise.baselines.hand_made import HandMade
 from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
 from boxwise.export.agreement import agreement
 from boxwise.export.checking import called, feeds_of
-from boxwise.layout.links.stage import Links, LinksHeader
-from boxwise.layout.links.table import INFORMS, LEADS, PROPOSES, RENAMES, LinkTable
+from boxwise.runtime.hand_made import HandMade
+from boxwise.runtime.link_table import INFORMS, LEADS, PROPOSES, RENAMES, LinkTable
+from boxwise.runtime.links import Links, LinksHeader
 
 PINNED = Path(__file__).parent / "models" / "format-1"
 A, B, C = (f"class {at:04}" for at in range(3))
@@ -115,7 +115,7 @@ def tiles(method):
 
 def learned_merge():
     model = boxwise.Layout().fit(*merged.tiles())
-    assert len(model.chosen.trust)
+    assert len(model.chosen.source_scores)
     return model, list(feeds_of(merged.tiles(12, seed=1)[0], model))
 
 

@@ -14,9 +14,9 @@ import numpy as np
 import boxwise
 from benchmarks.speed.case import Case
 from boxwise.adapters import supervision, torchvision, transformers, ultralytics
-from boxwise.adapters.onnx import detect
+from boxwise.adapters.detecting import detect
+from boxwise.data.conventions import from_corners
 from boxwise.formats import read_pair
-from boxwise.pairing.conventions import from_corners
 
 SIDE = 320
 FIT_IMAGES, CALLS = 300, 50

@@ -9,7 +9,7 @@ import numpy as np
 
 import boxwise
 from benchmarks.speed.case import Case
-from boxwise.baselines.tuner import best_boxes
+from boxwise.training.tuner import best_boxes
 
 MORE = {"confusion": True, "iou": [0.3, 0.5], "sizes": {"tiny": (0, 16), "big": (16, 1e5)}}
 OPTIONS = ["--confusion", "--iou", "0.3,0.5", "--sizes", "tiny=0:16,big=16:"]

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
+from boxwise.adapters.detecting import detect
 from boxwise.adapters.drawing import Drawn, side_by_side
-from boxwise.adapters.onnx import detect
 from boxwise.formats.images import open_image
 
 detector, folder = sys.argv[1], Path(sys.argv[2])

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from boxwise._support.progress import show_progress as show_progress
     from boxwise._support.threads import set_threads as set_threads
     from boxwise.adapters.drawing import draw as draw
-    from boxwise.baselines.tuner import tune as tune
     from boxwise.data.detections import Catalog as Catalog
     from boxwise.data.detections import Detections as Detections
     from boxwise.data.detections import Truth as Truth
@@ -23,8 +22,8 @@ if TYPE_CHECKING:
     from boxwise.formats import write_truth as write_truth
     from boxwise.joint.model import JointDetector as JointDetector
     from boxwise.layout.comparison import compare as compare
-    from boxwise.layout.learned.model import Layout as Layout
     from boxwise.layout.max_margin.model import MaxMarginLayout as MaxMarginLayout
+    from boxwise.layout.model import Layout as Layout
     from boxwise.metrics import evaluate as evaluate
     from boxwise.models import load as load
     from boxwise.ops.fusion import fuse as fuse
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from boxwise.pairing import pair as pair
     from boxwise.pairing.joining import join_sources as join_sources
     from boxwise.report import write_report as write_report
+    from boxwise.training.tuner import tune as tune
 
 # Each name is imported on first use, so that `import boxwise` loads neither NumPy nor Numba.
 _HOMES = {
@@ -42,7 +42,7 @@ _HOMES = {
     "Catalog": "data.detections",
     "Detections": "data.detections",
     "JointDetector": "joint.model",
-    "Layout": "layout.learned.model",
+    "Layout": "layout.model",
     "MaxMarginLayout": "layout.max_margin.model",
     "Truth": "data.detections",
     "box_vote": "ops.suppress",
@@ -62,7 +62,7 @@ _HOMES = {
     "show_progress": "_support.progress",
     "soft_nms": "ops.suppress",
     "to_frame": "formats",
-    "tune": "baselines.tuner",
+    "tune": "training.tuner",
     "write_detections": "formats",
     "write_report": "report",
     "write_truth": "formats",

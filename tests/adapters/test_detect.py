@@ -11,7 +11,8 @@ import boxwise
 from boxwise import BoxwiseError, Catalog
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import catalog_of
-from boxwise.adapters.onnx import Detector, detect
+from boxwise.adapters.detecting import detect
+from boxwise.adapters.onnx import Detector
 from boxwise.adapters.opening import is_detector, open_detector
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.arrays import Kept

@@ -9,13 +9,14 @@ from tiny_onnx import NAMES, export, picture, yolov8
 import boxwise
 from boxwise import BoxwiseError, BoxwiseWarning, Catalog
 from boxwise.adapters.choosing import Chooser
-from boxwise.adapters.onnx import Detector, detect
+from boxwise.adapters.detecting import detect
+from boxwise.adapters.onnx import Detector
 from boxwise.adapters.views import Viewer
 from boxwise.adapters.views.finder import ViewFinder
 from boxwise.adapters.views.looks import tile_windows
 from boxwise.adapters.views.trials import best_within, fit_views
-from boxwise.baselines.hand_made import HandMade
-from boxwise.data.views import Views
+from boxwise.data.origin import Views
+from boxwise.runtime.hand_made import HandMade
 
 SIZE = 320, 256
 

@@ -6,9 +6,9 @@ from merged import ensemble, tiles
 
 import boxwise
 from boxwise import BoxwiseError, evaluate, join_sources, tune
-from boxwise.baselines.hand_made import HandMade
 from boxwise.data.source_map import SourceMap
 from boxwise.data.sources import source_keywords, sources_of
+from boxwise.runtime.hand_made import HandMade
 
 
 def ap(method, found, truth):

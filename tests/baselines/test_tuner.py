@@ -4,10 +4,10 @@ import numpy as np
 from synthetic import made_up
 
 import boxwise
-from boxwise.baselines.hand_made import HandMade
-from boxwise.baselines.tuner import Tuner
 from boxwise.data.groups import Groups
 from boxwise.data.scales import Squash
+from boxwise.runtime.hand_made import HandMade
+from boxwise.training.tuner import Tuner
 
 
 def test_a_rule_over_a_data_set_is_the_rule_on_each_image():

@@ -11,8 +11,8 @@ from reported import AWKWARD, NAMES, awkwardly_named, in_other_classes, save_pho
 from synthetic import made_up
 
 from boxwise import JointDetector, Layout, MaxMarginLayout
-from boxwise.layout.relations import ABOVE, OVERLAP
 from boxwise.report import write_report
+from boxwise.runtime.relations import ABOVE, OVERLAP
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 KINDS = ("learned", "max-margin", "joint", "many classes", "losing", "sources", "links")

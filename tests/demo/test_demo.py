@@ -1,8 +1,8 @@
 import pytest
 
 import boxwise
-from boxwise.baselines.tuner import tune
 from boxwise.demo import pipeline
+from boxwise.training.tuner import tune
 
 
 def test_the_demo_gains_and_leaves_files_that_the_commands_take(cli, tmp_path, monkeypatch):

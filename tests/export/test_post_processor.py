@@ -6,10 +6,10 @@ from synthetic import made_up
 
 import boxwise
 from boxwise import BoxwiseError
-from boxwise.baselines.hand_made import HandMade
 from boxwise.export import keeping
 from boxwise.export.agreement import agreement
 from boxwise.export.building import nodes_in
+from boxwise.runtime.hand_made import HandMade
 
 
 def assert_exports(model, feeds, folder, **options):

@@ -8,7 +8,7 @@ import transformers
 from PIL import Image
 
 import boxwise
-from boxwise.adapters.onnx import detect
+from boxwise.adapters.detecting import detect
 from boxwise.adapters.transformers import raw_boxes, wrap
 
 SMALL = {"shortest_edge": 96, "longest_edge": 160}

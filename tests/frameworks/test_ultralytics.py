@@ -12,7 +12,8 @@ from ultralytics.utils import ROOT, YAML
 from untrained import SIDE, untrained
 
 import boxwise
-from boxwise.adapters.onnx import Detector, detect
+from boxwise.adapters.detecting import detect
+from boxwise.adapters.onnx import Detector
 from boxwise.adapters.ultralytics import attach, raw_boxes
 from boxwise.data.arrays import Kept
 from boxwise.data.origin import Origin

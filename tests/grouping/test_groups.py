@@ -9,9 +9,9 @@ import boxwise
 from boxwise import BoxwiseError
 from boxwise.data.groups import Groups
 from boxwise.grouping import find_groups
-from boxwise.grouping.fitted import FittedImages
 from boxwise.grouping.sketch import Sketch, gaps
 from boxwise.metrics.ranking import Ranking, gain_interval
+from boxwise.runtime.summary import FittedImages
 
 
 def same_partition(ours, theirs):

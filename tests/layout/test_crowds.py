@@ -7,7 +7,7 @@ import pytest
 from synthetic import made_up
 
 from boxwise import Detections, Layout, MaxMarginLayout
-from boxwise.baselines.hand_made import HandMade
+from boxwise.runtime.hand_made import HandMade
 
 pytestmark = pytest.mark.filterwarnings("ignore::boxwise.BoxwiseWarning")
 

@@ -14,9 +14,9 @@ from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash
-from boxwise.layout.fit_input import labelled_positions
-from boxwise.layout.unlike import Evidence
 from boxwise.metrics.matching import best_overlap
+from boxwise.runtime.checks import Fingerprint
+from boxwise.training.fit_input import labelled_positions
 
 FOUND, TRUTH = made_up(120)
 NEW = made_up(120, seed=1)[0]
@@ -150,10 +150,10 @@ def test_an_attached_model_warns_once_of_other_boxes_and_goes_on_as_before(model
 
 def test_an_attached_model_stops_at_another_head_or_uses_nms_from_the_start(model):
     with pytest.raises(BoxwiseError, match="head is nms-free"):
-        Chooser(model, NEW.classes).guard.check(replace(YOLO, head="nms-free"))
+        Chooser(model, NEW.classes).check(replace(YOLO, head="nms-free"))
     choose = Chooser(model, NEW.classes, "nms")
     with pytest.warns(BoxwiseWarning, match="stands in"):
-        choose.guard.check(replace(YOLO, head="nms-free"))
+        choose.check(replace(YOLO, head="nms-free"))
     scores = [choose(raw, None, None).scores for raw in raw_images(NEW)]
     assert np.array_equal(np.concatenate(scores), model.summary.tuned_nms.apply(NEW).scores)
 
@@ -175,7 +175,7 @@ def test_hard_classes_and_large_objects_are_the_same_detector(fitted_images):
         found = replace(found, boxes=np.where(large[:, None], found.boxes % 1 + [0, 0, 600, 600], found.boxes))
         return found.take(np.repeat(np.arange(len(found)), np.where(large, 4, 1)))
 
-    evidence = Evidence.of(with_habits(FOUND).take_images(np.arange(fitted_images)), Squash())
+    evidence = Fingerprint.of(with_habits(FOUND).take_images(np.arange(fitted_images)), Squash())
     new = with_habits(made_up(400, seed=1)[0])
     for part in (new.take(new.labels == 0), new.take_images(np.arange(0, 400, 4))):
         assert evidence.causes(part, Squash()) == []
@@ -183,7 +183,7 @@ def test_hard_classes_and_large_objects_are_the_same_detector(fitted_images):
 
 
 def test_a_model_that_saw_no_boxes_takes_any(model):
-    model._evidence = Evidence()
+    model._evidence = Fingerprint()
     model.set_rules()
     assert len(model.apply(OTHER)) == sum(len(model(*image)) for image in images(OTHER))
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from obvious import ious, scenes
 
-from boxwise.layout.relations import PairTable
-from boxwise.layout.search import FINAL, GAIN, WEAKEST_IN_TABLE, Search, greedy_search
 from boxwise.ops.spatial import build_index
+from boxwise.runtime.relations import PairTable
+from boxwise.runtime.search import FINAL, GAIN, WEAKEST_IN_TABLE, Search, greedy_search
 
 
 @numba.njit

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from boxwise.layout.learned import model as learned
 from merged import detector
 from synthetic import COARSE, STOCK_NAMES, made_up, stock
 
 import boxwise
 from boxwise import BoxwiseError, Catalog, Layout, MaxMarginLayout, Truth, join_sources
-from boxwise.baselines.hand_made import CUSTOMARY_NMS, HandMade
 from boxwise.layout import base
-from boxwise.layout.learned import model as learned
-from boxwise.layout.learned.selection import select
-from boxwise.layout.links.table import RENAMES
 from boxwise.pairing.coco_classes import COCO_NAMES
+from boxwise.runtime.hand_made import CUSTOMARY_NMS, HandMade
+from boxwise.runtime.link_table import RENAMES
+from boxwise.training.learned.selection import select
 
 pytestmark = pytest.mark.filterwarnings("ignore::boxwise.BoxwiseWarning")
 FAR_APART = [[0, 0, 60, 60], [200, 200, 260, 260], [400, 400, 460, 460]]

@@ -10,10 +10,10 @@ from merged import ensemble, tiles
 
 import boxwise
 from boxwise import BoxwiseError, BoxwiseWarning, Catalog, evaluate, join_sources
-from boxwise.baselines.hand_made import HandMade
 from boxwise.data.source_map import SourceMap
 from boxwise.data.sources import WINDOW, source_keywords, sources_of
 from boxwise.formats.several import source_names
+from boxwise.runtime.hand_made import HandMade
 
 
 def in_percent(parts):

@@ -42,7 +42,7 @@ def test_the_stand_in_is_the_tuned_nms_with_its_choice_of_sources(model):
     choose = Chooser(model, FOUND.classes, "nms")
     with pytest.warns(BoxwiseWarning, match="stands in"):
         kept = model.apply(TRIPLED, if_unlike="nms")
-        choose.guard.check(Origin(sources=(("good", Origin("detr")),)))
+        choose.check(Origin(sources=(("good", Origin("detr")),)))
     assert np.array_equal(kept.boxes, wanted.boxes) and kept.classes.names == model.catalog.names
     assert np.array_equal(np.vstack([choose(raw, None, None).boxes for raw in raw_images(TRIPLED)]), wanted.boxes)
 

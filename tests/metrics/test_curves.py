@@ -6,9 +6,10 @@ from sklearn.metrics import precision_recall_curve
 from synthetic import made_up
 
 from boxwise import Detections, Truth, evaluate
-from boxwise.metrics.curves import Curve, class_curves, pooled_curve, reliability
+from boxwise.metrics.curves import class_curves, pooled_curve, reliability
 from boxwise.metrics.error_kinds import Kind, errors_by_kind
 from boxwise.metrics.matching import match
+from boxwise.runtime.operating import Curve
 
 
 def test_a_curve_with_tied_scores_equals_scikit_learn():

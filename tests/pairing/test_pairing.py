@@ -7,10 +7,11 @@ import pytest
 from synthetic import made_up
 
 from boxwise import BoxwiseError, BoxwiseWarning, Catalog, pair
+from boxwise.data.classes import match_class_names
+from boxwise.data.conventions import from_corners
 from boxwise.formats import read_pair
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES
-from boxwise.pairing.conventions import from_corners
-from boxwise.pairing.names import match_class_names, match_image_names
+from boxwise.pairing.names import match_image_names
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*inverted or empty")
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from boxwise import Catalog, Detections
-from boxwise.baselines.hand_made import HandMade
-from boxwise.layout.relations import ABOVE, BELOW, FAR, NEAR, NEXT_TO, ON_TOP, OVERLAP
 from boxwise.report import Study
 from boxwise.report.influences import Influences, measured_influences, weighed_influences
 from boxwise.report.runs import ROW
 from boxwise.report.wording import relation_sentence
+from boxwise.runtime.hand_made import HandMade
+from boxwise.runtime.relations import ABOVE, BELOW, FAR, NEAR, NEXT_TO, ON_TOP, OVERLAP
 
 FRAME = np.array([300, 300, 400, 400])
 SHIFTS = {

@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from reported import AWKWARD, NAMES
 
 from boxwise import BoxwiseError, report
-from boxwise.layout.relations import ABOVE, OVERLAP
 from boxwise.report.scenes import Mark, label_places, most_changed, side_marks
+from boxwise.runtime.relations import ABOVE, OVERLAP
 
 
 def drawn(draw, *arguments):

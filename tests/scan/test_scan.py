@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import boxwise
-from boxwise.baselines.hand_made import HandMade
 from boxwise.demo.scenes import draw_scenes
+from boxwise.runtime.hand_made import HandMade
 from boxwise.scan import hog as hog_module
 from boxwise.scan.hog import CELL, ORIENTATIONS, hog
 from boxwise.scan.templates import train_templates

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import boxwise
-from boxwise._support.spelling import as_command, either, setting
+from boxwise._support.settings import as_command, either, setting
 
 
 def spelled():

@@ -14,7 +14,7 @@ from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 from numba.extending import models, register_model
 
-from boxwise._jit.calls import Emit, teach
+from boxwise._jit.compiling import Emit, teach
 
 WIDTH = 8
 # What a formula computes with: a number, an array, a `Value`, or a value of an exported graph.

@@ -1,10 +1,37 @@
-"""Checking the values of keywords, with one wording for all."""
+"""Checking settings, and naming them in messages: as keywords in the library, and as options while a command runs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+
+# Not a context variable, since a command's worker threads raise errors too.
+_in_command = False
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Spell settings as options inside this block."""
+    global _in_command
+    before, _in_command = _in_command, True
+    try:
+        yield
+    finally:
+        _in_command = before
+
+
+def either(library: str, command: str) -> str:
+    """Return the words for whoever reads the message, where `setting` cannot derive one from the other."""
+    return command if _in_command else library
+
+
+def setting(keyword: str, value: object = None) -> str:
+    """Return `max_boxes=` or `--max-boxes`; with a value, `box_format='xywh'` or `--box-format xywh`."""
+    option = "--" + keyword.replace("_", "-")
+    if value is None:
+        return either(f"{keyword}=", option)
+    return either(f"{keyword}={value!r}", option if value is True else f"{option} {value}")
 
 
 def one_of(keyword: str, value: Any, choices: Collection[str]) -> str:

@@ -21,3 +21,8 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], text_colum
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some(keys: Sequence[object], count: int = 4) -> str:
+    """List the first few keys, for a message."""
+    return ", ".join(str(key)[:80] for key in keys[:count]) + (", ..." if len(keys) > count else "")

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.data.classes import numbers_in
 from boxwise.data.detections import MAX_CLASSES, Catalog
-from boxwise.layout.classes import numbers_in
 
 ClassNames = Sequence[str] | Mapping[int, str]
 

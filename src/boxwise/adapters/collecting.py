@@ -18,10 +18,10 @@ from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.pictures import Pictures
 from boxwise.adapters.raw import RawBoxes
+from boxwise.data.classes import ClassMap
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import EVERYWHERE, SOURCE, source_column, window_columns
 from boxwise.formats.images import image_sizes, open_image
-from boxwise.layout.classes import ClassMap
 
 Images = AnyPath | Sequence[AnyPath]
 

@@ -13,9 +13,9 @@ import numpy as np
 from boxwise import formats
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise._support.threads import thread_count
-from boxwise.adapters.choosing import Chooser, box_model
+from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import ClassNames
 from boxwise.adapters.collecting import MOST_IMAGES_AT_ONCE, Images, collect, image_files, images_at_once
 from boxwise.adapters.finder import BoxFinder
@@ -27,7 +27,8 @@ from boxwise.adapters.pictures import Pictures
 from boxwise.adapters.raw import Size
 from boxwise.adapters.views.finder import views_for, with_views
 from boxwise.data.detections import Catalog, Detections
-from boxwise.data.views import Views
+from boxwise.data.origin import Views
+from boxwise.runtime.file import fitted_of
 
 
 def detect(
@@ -77,14 +78,14 @@ def detect(
         raise BoxwiseError(
             f"{setting(given)} applies to a model's output, and raw boxes are never cut. Add {setting('model')}."
         )
-    model = None if model is None else box_model(model)
+    model = None if model is None else fitted_of(model)
     looks, paths = views_for(model, views, tile_size, overlap), image_files(images, split)[1]
     at_once = images_at_once(paths)
     # Where images go one by one, their tiles take the cores.
     tiles_at_once = min(thread_count(), MOST_IMAGES_AT_ONCE) if at_once == 1 and "tiles" in looks.names else 1
     # ONNX Runtime counts the calling thread as one of its own.
     threads = thread_count() - max(at_once, tiles_at_once) + 1
-    like = getattr(model, "origin", None)
+    like = model and model.fingerprint.origin
     finder = open_detector(detector, names=names, size=size, layout=layout, pixels=pixels, threads=threads, like=like)
     if model is None:
         check_pixels(finder, paths, labels or images, split)
@@ -92,7 +93,7 @@ def detect(
     choose = None
     if model:
         choose = Chooser(model, finder.classes, if_unlike, **keeping)
-        choose.guard.check(finder.origin)
+        choose.check(finder.origin)
     found = collect(finder, images, split, choose, drawn)
     if drawn:
         drawn.save(paths, found, finder.names, model, keeping)

@@ -11,13 +11,15 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise._support.text import counted, printable
-from boxwise.adapters.choosing import box_model
 from boxwise.adapters.classes import ClassNames, names_by_id
 from boxwise.adapters.finder import as_rgb
 from boxwise.data.arrays import checked
 from boxwise.ops.suppress import nms
+from boxwise.runtime.call import call
+from boxwise.runtime.file import fitted_of
+from boxwise.runtime.fitted import Fitted
 
 # The threshold at which most detectors' own tools show boxes.
 USUAL_SCORE = 0.25
@@ -72,19 +74,19 @@ def draw(
         if keeping:
             raise BoxwiseError(f"{setting(next(iter(keeping)))} is for a model. Give one, or use detector_score=.")
         return side_by_side(pixels, [detector_panel(boxes, scores, named(given, known), None, detector_score)])
-    model = box_model(model)
-    floor = shown_from(model, keeping)
-    kept = model(boxes, scores, classes, pixels.shape[1::-1], **keeping | ({"min_score": floor} if floor else {}))
-    detected, own = (
-        dict(zip(each.ids or range(len(each)), map(str, each.keys), strict=True))
-        for each in (model.detector_classes, model.catalog)
+    fitted, if_unlike = fitted_of(model), keeping.pop("if_unlike", "stop")
+    columns = (keeping.pop(name, None) for name in ("features", "sources", "windows"))
+    image_columns, floor = (boxes, scores, classes, pixels.shape[1::-1], *columns), shown_from(fitted, keeping)
+    kept = call(
+        fitted, fitted.cut(**keeping | ({"min_score": floor} if floor else {})), *image_columns, if_unlike=if_unlike
     )
-    before = detector_panel(boxes, scores, named(given, known or detected), model, detector_score)
+    detected, own = fitted.links.detector.by_number, fitted.catalog.by_number
+    before = detector_panel(boxes, scores, named(given, known or detected), fitted, detector_score)
     return side_by_side(
         pixels,
         [
             before,
-            model_panel(kept.boxes, kept.scores, named(kept.classes, own if model.catalog.names else known), floor),
+            model_panel(kept.boxes, kept.scores, named(kept.classes, own if fitted.catalog.names else known), floor),
         ],
     )
 
@@ -93,14 +95,16 @@ def named(classes: np.ndarray, names: dict[int, str]) -> list[str]:
     return [names.get(key, str(key)) for key in classes.tolist()]
 
 
-def shown_from(model: Any, keeping: dict[str, Any]) -> float | None:
+def shown_from(model: Fitted, keeping: dict[str, Any]) -> float | None:
     """Return the threshold of the model's best F1, unless `keeping` sets one. Without labels it has none."""
     if keeping.get("min_score") is None and keeping.get("operating_point") is None:
-        return model.operating_point("best F1").threshold if model.summary.images else USUAL_SCORE
+        return model.counts.point("best F1").threshold if model.summary.images else USUAL_SCORE
     return None
 
 
-def detector_panel(boxes: np.ndarray, scores: np.ndarray, names: Sequence[str], model: Any, floor: float) -> Drawn:
+def detector_panel(
+    boxes: np.ndarray, scores: np.ndarray, names: Sequence[str], model: Fitted | None, floor: float
+) -> Drawn:
     """Return the boxes from `floor` up: all of them, or what the NMS that was tuned with a model keeps."""
     scores = scores if model is None else model.squash(scores)
     rows, title = np.flatnonzero(scores >= np.float32(floor)), "The detector"

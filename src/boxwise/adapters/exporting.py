@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import boxwise
 from boxwise._support.errors import BoxwiseError
 
 # What Ultralytics builds into an export with NMS, unless told otherwise.
@@ -32,5 +33,7 @@ class WholeExport:
         path = type(self.yolo).export(self.yolo, **options)
         # Moved first, so that a failure leaves no file that lacks the model.
         with tempfile.TemporaryDirectory() as scratch:
-            self.model.export(path, detector=shutil.move(path, Path(scratch, Path(path).name)), **keeping)
+            boxwise.export.export(
+                self.model, path, detector=shutil.move(path, Path(scratch, Path(path).name)), **keeping
+            )
         return path

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.adapters.classes import ClassNames
 from boxwise.adapters.finder import BoxFinder, checked_size
 from boxwise.adapters.raw import Size

@@ -8,7 +8,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath, refuse_overwrite, staged
 from boxwise._support.progress import progress
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise._support.threads import in_threads
 from boxwise.adapters.drawing import USUAL_SCORE, detector_panel, model_panel, named, shown_from, side_by_side
 from boxwise.adapters.raw import RawBoxes

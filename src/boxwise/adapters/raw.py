@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.data.conventions import to_corners
 from boxwise.data.scales import are_probabilities
-from boxwise.pairing.conventions import to_corners
 
 # The floor that detectors are evaluated at. Weak boxes are evidence about their strong neighbours.
 SCORE_FLOOR = 0.001

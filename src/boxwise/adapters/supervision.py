@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.adapters.choosing import box_model
+from boxwise.adapters.choosing import tracker_scores
 from boxwise.adapters.raw import Size
-from boxwise.adapters.tracking import tracker_scores
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import SOURCE, WINDOW
 from boxwise.formats.extras import current_extras
-from boxwise.layout.classes import ClassMap
+from boxwise.runtime.call import call
+from boxwise.runtime.file import fitted_of
+from boxwise.runtime.fitted import Fitted
 
 _NAME = "class_name"
 _OWN_COLUMNS = ("mask", "tracker_id")
@@ -32,37 +33,29 @@ def apply(
 
     With `tracking`, the scores suit a tracker's thresholds, and are no longer probabilities.
     """
-    model = box_model(model)
+    fitted = fitted_of(model)
     _check(detections, "The detections")
     if not len(detections):
         return detections
-    taken = getattr(model, "detector_classes", model.catalog)
-    by_name = _NAME in detections.data and (taken.names is not None or detections.class_id is None)
+    by_name = _NAME in detections.data and (fitted.links.detector.names is not None or detections.class_id is None)
     classes = np.asarray(detections.data[_NAME]) if by_name else detections.class_id
-    kept = model(
-        detections.xyxy,
-        detections.confidence,
-        classes,
-        size=size,
-        min_score=min_score,
-        max_boxes=max_boxes,
-        if_unlike=if_unlike,
-        **_merging(detections.data) if getattr(model, "sources", None) else {},
-    )
+    image = detections.xyxy, detections.confidence, classes, size
+    merging = _merging(detections.data) if fitted.sources else {}
+    kept = call(fitted, fitted.cut(min_score, max_boxes), *image, **merging, if_unlike=if_unlike)
     chosen = detections[kept.index]
     chosen.xyxy = kept.boxes
     chosen.confidence = tracker_scores(kept.scores, chosen.confidence) if tracking else kept.scores
-    if getattr(model, "links", None):
-        _answer(chosen, kept.classes, model)
+    if fitted.links:
+        _answer(chosen, kept.classes, fitted)
     return chosen
 
 
-def _answer(chosen: Any, classes: np.ndarray, model: Any) -> None:
+def _answer(chosen: Any, classes: np.ndarray, fitted: Fitted) -> None:
     """Put in the ids and names of a model's own classes. Boxes of other classes keep theirs."""
-    labels, own = ClassMap(model.catalog).of_array(classes), model.names
+    labels, own = fitted.class_map.of_array(classes), fitted.catalog.by_number
     ids, names = np.array(list(own)), np.array(list(own.values()))
     answered = labels < len(own)
-    if model.keep_other_classes and _NAME in chosen.data:
+    if fitted.keep_other_classes and _NAME in chosen.data:
         answered &= np.asarray(chosen.data[_NAME]) != names.take(labels, mode="clip")
     given_ids = np.full(len(labels), -1) if chosen.class_id is None else chosen.class_id
     chosen.class_id = np.where(answered, ids.take(labels, mode="clip"), given_ids)
@@ -103,7 +96,7 @@ def to_supervision(found: Detections) -> dict[Any, Any]:
     import supervision
 
     extras = current_extras(found)
-    class_ids = np.array(found.classes.ids or range(len(found.classes)), np.int64)
+    class_ids = np.array(found.classes.numbers, np.int64)
     names = None if found.classes.names is None else np.array(found.classes.names)
     images = {}
     for at, key in enumerate(found.images.keys):

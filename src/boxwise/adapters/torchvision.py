@@ -45,7 +45,7 @@ def attach(detector: Any, model: Any, *, names: ClassNames | None = None, if_unl
     `if_unlike` is as for the model's `apply`.
     """
     choose = Chooser(model, catalog_of(names), if_unlike)
-    choose.guard.check(_origin(detector))
+    choose.check(_origin(detector))
     _install(detector, choose)
     head = getattr(detector, "roi_heads", detector)
     # The limit that torchvision sets by itself would cut a crowd.

@@ -75,7 +75,7 @@ def wrap(detector: Any, processor: Any, model: Any, *, if_unlike: str = "stop") 
     """Return an image processor whose `post_process_object_detection` uses a boxwise model, or the one at a path."""
     inner = processor.inner if isinstance(processor, Processor) else processor
     choose = Chooser(model, catalog_of(detector.config.id2label), if_unlike)
-    choose.guard.check(_origin(inner))
+    choose.check(_origin(inner))
     return Processor(inner, choose, detector.config.id2label)
 
 

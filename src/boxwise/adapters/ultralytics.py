@@ -25,9 +25,9 @@ from boxwise.adapters.onnx.whole import already_final, is_whole_graph
 from boxwise.adapters.raw import MAX_CROWD_BOXES, MAX_RAW_BOXES, Frame, RawBoxes, Size, choose_raw
 from boxwise.adapters.yolo_names import UnderNames, ids_in_data, network_names, show_names
 from boxwise.data.arrays import as_array
+from boxwise.data.conventions import from_corners
 from boxwise.data.detections import Detections
 from boxwise.data.origin import Origin
-from boxwise.pairing.conventions import from_corners
 
 _EVENTS = ("on_predict_start", "on_val_start", "on_pretrain_routine_start")
 # What an NMS-free head reports by default, and so what its exports hold.
@@ -44,7 +44,7 @@ def attach(yolo: Any, model: Any, *, if_unlike: str = "stop") -> Any:
     choose = Chooser(model, catalog_of(network_names(yolo)), if_unlike)
     _install(yolo, choose)
     show_names(yolo, choose.names)
-    yolo.export = WholeExport(yolo, choose.model, if_unlike)
+    yolo.export = WholeExport(yolo, choose.fitted, if_unlike)
     yolo.predict = _Unlimited(yolo)
     return yolo
 
@@ -140,7 +140,7 @@ class _OnStart:
 
     def _check(self, origin: Origin) -> None:
         if isinstance(self.choose, Chooser):
-            self.choose.guard.check(origin)
+            self.choose.check(origin)
 
 
 def _head(backend: Any) -> Any:

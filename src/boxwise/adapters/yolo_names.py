@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.pairing.names import match_class_names
+from boxwise.data.classes import match_class_names
 
 
 class _ShowsAnswers:

@@ -13,8 +13,8 @@ import typer
 
 from boxwise._support.errors import BoxwiseError, BoxwiseWarning
 from boxwise._support.progress import show_progress
-from boxwise._support.spelling import as_command
-from boxwise.cli.text import printable
+from boxwise._support.settings import as_command
+from boxwise._support.text import printable
 
 # Each module has either a function `command`, or a Typer `group` of subcommands.
 _COMMANDS = (

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from boxwise._support.text import printable
 from boxwise.cli.options import (
     Goal,
     IfUnlike,
@@ -17,7 +18,6 @@ from boxwise.cli.options import (
     reading_options,
 )
 from boxwise.cli.sources import DetectionsPaths, one_or_several
-from boxwise.cli.text import printable
 
 
 @reading_options
@@ -35,10 +35,10 @@ def command(
 ) -> None:
     """Post-process a detector's boxes with a model, in place of NMS."""
     from boxwise._support.files import refuse_overwrite
-    from boxwise.models import load_layout
+    from boxwise.models import load
     from boxwise.stream import apply_file
 
-    layout = load_layout(model)
+    layout = load(model, "layout")
     detections = one_or_several(files, layout)
     refuse_overwrite(output, model, detections, reading.images)
     point = layout.operating_point(goal) if goal and not per_class else None

@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.text import printable
 from boxwise.cli.grouping import GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.sources import DetectionsPaths, one_or_several
-from boxwise.cli.text import printable
 
 
 @reading_options
@@ -31,15 +31,15 @@ def command(
 ) -> None:
     """Score the input, each tuned hand-made method and any models in one table, with intervals."""
     from boxwise.layout.comparison import compare
-    from boxwise.models import load_layout
+    from boxwise.models import load
 
     if check and not models:
         raise BoxwiseError("--check has no model to check. Add --model.")
-    layouts = {str(path): load_layout(path) for path in models or []}
+    layouts = {str(path): load(path, "layout") for path in models or []}
     reference = "tuned NMS"
     if against:
         reference = str(against) + " (--against)" * (str(against) in layouts)
-        layouts = {reference: load_layout(against)} | layouts
+        layouts = {reference: load(against, "layout")} | layouts
     newest = next(reversed(layouts.values()), None)
     found, labelled = reading.pair(one_or_several(files, newest), truth, newest)
     rows = compare(found, labelled, layouts, against=reference, groups=groups, same_scenes=same_scenes)

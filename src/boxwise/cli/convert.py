@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from boxwise._support.text import printable
 from boxwise.cli.options import Reading, reading_options
-from boxwise.cli.text import printable
 
 
 @reading_options

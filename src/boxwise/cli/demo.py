@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from boxwise.cli.text import print_table, printable
+from boxwise._support.text import printable
+from boxwise.cli.text import print_table
 
 
 def command(

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from boxwise._support.text import printable
 from boxwise.cli.options import Goal, IfUnlike, MaxBoxes, MinScore, PerClass, parse_size
-from boxwise.cli.text import printable
 from boxwise.cli.views import Overlap, TileSize, ViewNames, view_keywords
 
 ClassNamesFile = Annotated[

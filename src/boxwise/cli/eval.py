@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.text import printable
 from boxwise.cli.eval_output import as_plain, print_evaluation
 from boxwise.cli.options import DetectionsPath, Reading, Scheduler, TruthPath, reading_options
-from boxwise.cli.text import printable
 
 
 class Protocol(StrEnum):

@@ -8,7 +8,7 @@ from boxwise.cli.text import print_table
 if TYPE_CHECKING:
     from boxwise.metrics import Evaluation
     from boxwise.metrics.confusion import Confusion
-    from boxwise.metrics.curves import OperatingPoint
+    from boxwise.runtime.operating import OperatingPoint
 
 _SIZES = {"s": "small", "m": "medium", "l": "large"}
 # More columns than this do not fit a terminal.

@@ -36,13 +36,13 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with every box and part.")] = False,
 ) -> None:
     """Say why an image's boxes were kept, lowered or dropped."""
+    from boxwise.data.conventions import in_pixels
     from boxwise.data.sources import source_keywords
     from boxwise.formats import read_detections
-    from boxwise.models import load_layout
-    from boxwise.pairing.conventions import in_pixels
+    from boxwise.models import load
     from boxwise.stream.as_fitted import as_fitted
 
-    layout = load_layout(model)
+    layout = load(model, "layout")
     source = one_or_several(files, layout)
     found = read_detections(source, **as_fitted(layout, source, reading.keywords()))
     found = in_pixels(found.take_images([_position(found, image)]))
@@ -80,7 +80,8 @@ def command(
 
 
 def _position(found: "Detections", image: str) -> int:
-    from boxwise.pairing.names import match_image_names, some
+    from boxwise._support.text import some
+    from boxwise.pairing.names import match_image_names
 
     for keys in (found.images.names, found.images.ids):
         if keys and (at := match_image_names([image], list(map(str, keys)), "--image", found.source)[0]) >= 0:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from boxwise._support.text import printable
 from boxwise.cli.detect import ClassNamesFile, InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.options import Goal, MaxBoxes, MinScore, ModelPath, PerClass, parse_size
-from boxwise.cli.text import printable
 
 
 def command(

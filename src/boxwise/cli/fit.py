@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.text import printable
 from boxwise.cli.detect import InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
 from boxwise.cli.options import Reading, reading_options
 from boxwise.cli.sources import SEVERAL, one_or_several
-from boxwise.cli.text import printable
 from boxwise.cli.views import Budget, DetectorRun, Overlap, TileSize, ViewNames, view_keywords
 
 if TYPE_CHECKING:
     from boxwise.data.detections import Detections, Truth
-    from boxwise.layout.base import LayoutModel
+    from boxwise.layout.model import LayoutModel
 
 
 class Method(StrEnum):
@@ -72,7 +72,7 @@ def command(
     """Learn a detector's post-processing from labelled images that the detector was not trained on."""
     import boxwise
     from boxwise._support.files import check_model_path
-    from boxwise.layout.learned.pipeline import compiling_meanwhile
+    from boxwise.runtime.run import compiling_meanwhile
     from boxwise.stream import read_for_fit
 
     detections, truth = (one_or_several(files[:-1]), files[-1]) if len(files) > 1 else (files[0], None)

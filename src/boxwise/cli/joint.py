@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.text import printable
 from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
-from boxwise.cli.text import print_table, printable
+from boxwise.cli.text import print_table
 
 if TYPE_CHECKING:
     from boxwise.joint.model import JointDetector

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from boxwise._support.text import printable
 from boxwise.cli.grouping import GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
 from boxwise.cli.sources import DetectionsPaths, one_or_several
-from boxwise.cli.text import printable
 
 
 @reading_options

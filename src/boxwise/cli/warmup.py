@@ -1,7 +1,7 @@
 """boxwise warmup"""
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.cli.text import printable
+from boxwise._support.text import printable
 
 
 def command() -> None:

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise._jit.compiling import kernel
+from boxwise._jit.compiling import bare_kernel
+from boxwise._jit.lanes import bits, load
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.text import counted, table
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_COORDINATE, typed_keys
 from boxwise.data.scales import without_overshoot
 
-_FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
+FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _ROWS_SHOWN = 10
-_MAX_SCORE = float(np.finfo(np.float32).max)
+MAX_SCORE = float(np.finfo(np.float32).max)
 
 
 class _KeptColumns(NamedTuple):
@@ -70,24 +71,25 @@ def plain(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return array if array.dtype is dtype and array.flags.carray else array.astype(dtype, "C")
 
 
-@kernel
+@bare_kernel
 def first_bad_row(boxes: np.ndarray, scores: np.ndarray, lowest: float, highest: float) -> int:
-    edges, sound = boxes.ravel(), True
-    for at in range(len(edges)):
-        sound &= abs(edges[at]) <= np.float32(MAX_COORDINATE)
+    unsound = 0
+    # Eight lanes hold two boxes.
+    for row in range(0, len(boxes) - 1, 2):
+        unsound |= bits(~(abs(load(boxes, row, 0)) <= MAX_COORDINATE))
     for row in range(len(scores)):
-        sound &= (scores[row] >= lowest) & (scores[row] <= highest)
-    if not sound:
-        for at in range(len(edges)):
-            if not (abs(edges[at]) <= np.float32(MAX_COORDINATE) and lowest <= scores[at // 4] <= highest):
-                return at // 4
+        unsound |= not (scores[row] >= lowest) & (scores[row] <= highest)
+    for row in range(0 if unsound else len(boxes) // 2 * 2, len(boxes)):
+        for edge in range(4):
+            if not (abs(boxes[row, edge]) <= np.float32(MAX_COORDINATE) and lowest <= scores[row] <= highest):
+                return row
     return -1
 
 
 def shaped(boxes: Any, scores: Any, classes: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return float32 boxes and scores, and the classes, as arrays that fit together. No classes means class 0."""
     try:
-        boxes, scores = plain(as_array(boxes, "boxes"), _FLOAT32), plain(as_array(scores, "scores"), _FLOAT32)
+        boxes, scores = plain(as_array(boxes, "boxes"), FLOAT32), plain(as_array(scores, "scores"), FLOAT32)
     except (TypeError, ValueError) as error:
         raise BoxwiseError(f"Boxes and scores must be numbers: {error}") from error
     classes = np.zeros(scores.shape, np.int64) if classes is None else as_array(classes, "classes")
@@ -107,7 +109,7 @@ def shaped(boxes: Any, scores: Any, classes: Any) -> tuple[np.ndarray, np.ndarra
 
 
 def checked(
-    boxes: Any, scores: Any, classes: Any, lowest: float = -_MAX_SCORE, highest: float = _MAX_SCORE
+    boxes: Any, scores: Any, classes: Any, lowest: float = -MAX_SCORE, highest: float = MAX_SCORE
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `shaped`, with values that any kernel may read: finite, and scores from `lowest` to `highest`."""
     boxes, scores, classes = shaped(boxes, scores, classes)
@@ -115,7 +117,7 @@ def checked(
         return boxes, scores, classes
     scores = without_overshoot(scores)
     if (row := first_bad_row(boxes, scores, lowest, highest)) >= 0:
-        wanted = f"scores from {lowest:g} to {highest:g}" if highest < _MAX_SCORE else "finite scores"
+        wanted = f"scores from {lowest:g} to {highest:g}" if highest < MAX_SCORE else "finite scores"
         raise BoxwiseError(
             f"Row {row} has the box {boxes[row].tolist()} and the score {scores[row]:g}. "
             f"Give finite coordinates and {wanted}."
@@ -133,16 +135,24 @@ def as_labels(classes: np.ndarray) -> np.ndarray:
     """Return int32 labels that are equal just where the classes are."""
     if classes.dtype.kind in "iub":
         labels = classes.astype(np.int32)
-        if classes.itemsize <= 4 or _all_fit(plain(classes, INT64)):
+        if classes.itemsize <= 4 or labels.astype(classes.dtype).tobytes() == classes.tobytes():
             return labels
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
         raise BoxwiseError(f"Row {np.argmin(np.isfinite(classes))} has a class that is not a number. Correct it.")
     return np.unique(classes, return_inverse=True)[1].astype(np.int32)
 
 
-@kernel
-def _all_fit(ids: np.ndarray) -> bool:
-    fit = True
-    for at in range(len(ids)):
-        fit &= ids[at] == np.int32(ids[at])
-    return fit
+@lru_cache
+def _sizes(width: float, height: float) -> np.ndarray:
+    if not (0 <= width <= MAX_COORDINATE and 0 <= height <= MAX_COORDINATE):
+        raise ValueError
+    return np.array([[width, height]], np.float32)
+
+
+def sizes_for(size: Any) -> np.ndarray:
+    """Check one image's size, and return it as a batch's `sizes`."""
+    try:
+        width, height = (0, 0) if size is None else size
+        return _sizes(float(width), float(height))
+    except (TypeError, ValueError) as error:
+        raise BoxwiseError(f"The size is {size!r}. Give the image's (width, height) in pixels.") from error

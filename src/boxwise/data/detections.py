@@ -62,6 +62,16 @@ class Catalog:
         """What to show a user: the names, or else the ids."""
         return self.names if self.names is not None else self.ids or ()
 
+    @property
+    def numbers(self) -> Sequence[int]:
+        """The ids, or else the positions."""
+        return range(len(self)) if self.ids is None else self.ids
+
+    @property
+    def by_number(self) -> dict[int, str]:
+        """What to call each of the `numbers`."""
+        return dict(zip(self.numbers, map(str, self.keys), strict=True))
+
     def __len__(self) -> int:
         return len(self.keys)
 

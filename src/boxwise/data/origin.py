@@ -1,8 +1,79 @@
-"""Which detector some boxes came from."""
+"""Which detector some boxes came from, and which further looks it took at each image."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from boxwise.data.views import Views
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.settings import setting
+
+# The source of one plain pass over the image.
+WHOLE = "whole"
+# Each view, and the source of its boxes.
+SOURCE_OF = {"flip": "flipped", "larger": "larger", "tiles": "tile"}
+# Smaller tiles show a detector nothing, and a typing slip would make millions of them.
+SMALLEST_TILE = 32
+_MOST_OVERLAP = 0.75
+
+
+@dataclass(frozen=True)
+class Views:
+    """The views beside one plain pass, which is always made.
+
+    Attributes:
+        names: any of "flip", "larger" and "tiles".
+        tile_size: a tile's width and height in the image's pixels; None to go by the detector's input size.
+        overlap: the least share of its side that a tile has in common with the next.
+    """
+
+    names: tuple[str, ...] = ()
+    tile_size: tuple[int, int] | None = None
+    overlap: float = 0.2
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.names if name not in SOURCE_OF]:
+            raise BoxwiseError(
+                f"There is no view {unknown[0]!r}. Give {setting('views')} any of flip, larger and tiles."
+            )
+        if self.tile_size is not None and not (len(self.tile_size) == 2 and min(self.tile_size) >= SMALLEST_TILE):
+            raise BoxwiseError(
+                f"{setting('tile_size')} is {self.tile_size}. Give sides of {SMALLEST_TILE} pixels or more."
+            )
+        if not 0 <= self.overlap <= _MOST_OVERLAP:
+            raise BoxwiseError(f"{setting('overlap')} is {self.overlap}. Give a share from 0 to {_MOST_OVERLAP}.")
+
+    @classmethod
+    def of(
+        cls,
+        names: str | Iterable[str] | None,
+        tile_size: tuple[int, int] | int | None = None,
+        overlap: float | None = None,
+        fitted: "Views | None" = None,
+    ) -> "Views":
+        """Read what a user gave, such as "flip,tiles" or "none". What is not given is as in `fitted`."""
+        views = fitted or cls()
+        if names is not None:
+            listed = {name.strip().lower() for name in (names.split(",") if isinstance(names, str) else names)}
+            by_source = {source: name for name, source in SOURCE_OF.items()}
+            chosen = {by_source.get(name, name) for name in listed - {"", "none", WHOLE}}
+            views = replace(views, names=tuple(sorted(chosen)))
+        if "tiles" not in views.names and (tile_size, overlap) != (None, None):
+            given = setting("overlap" if tile_size is None else "tile_size")
+            raise BoxwiseError(f"{given} is for tiles. Add {setting('views', 'tiles')}.")
+        if tile_size is not None:
+            views = replace(views, tile_size=(tile_size,) * 2 if isinstance(tile_size, int) else tuple(tile_size))  # type: ignore[arg-type]
+        return views if overlap is None else replace(views, overlap=overlap)
+
+    def __str__(self) -> str:
+        return ",".join(self.names) or "none"
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return WHOLE, *(SOURCE_OF[name] for name in self.names)
+
+    def giving(self, sources: Iterable[str]) -> "Views":
+        """Return the views that give these sources, with these settings."""
+        wanted = set(sources)
+        return replace(self, names=tuple(name for name, source in SOURCE_OF.items() if source in wanted))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boxwise._jit.compiling import inlined
+from boxwise._jit.values import Number, formula
 from boxwise.data.detections import Detections, Truth
 
 # Half precision and quantisation take a probability a little past its ends.
@@ -15,9 +17,17 @@ def are_probabilities(scores: np.ndarray) -> bool:
     return bool(scores.min(initial=0) >= -_ROUNDING and scores.max(initial=1) <= 1 + _ROUNDING)
 
 
-def without_overshoot(scores: np.ndarray) -> np.ndarray:
-    """Bring the scores that rounding took past 0 or 1 back there. It also runs on a graph's values."""
-    return np.where((scores >= -_ROUNDING) & (scores <= 1 + _ROUNDING), scores.clip(0.0, 1.0), scores)
+@formula
+def without_overshoot(scores: Number) -> Number:
+    """Bring the scores that rounding took past 0 or 1 back there."""
+    return np.where(
+        (scores >= -_ROUNDING) & (scores <= 1 + _ROUNDING), np.minimum(np.maximum(scores, 0.0), 1.0), scores
+    )
+
+
+@inlined
+def squashed(scores: Number, slope: float, offset: float) -> Number:
+    return 1 / (1 + np.exp(-np.minimum(np.maximum(slope * scores + offset, -80.0), 80.0)))
 
 
 @dataclass(frozen=True)
@@ -41,4 +51,4 @@ class Squash:
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         if not self.slope:
             return without_overshoot(scores)
-        return (1 / (1 + np.exp(-(self.slope * scores.astype(np.float64) + self.offset).clip(-80, 80)))).astype("f4")
+        return squashed(scores.astype(np.float64), self.slope, self.offset).astype("f4")

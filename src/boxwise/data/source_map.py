@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from boxwise._jit.compiling import kernel
+from boxwise._jit.compiling import bare_kernel
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import either
-from boxwise.data.arrays import INT64, as_array, plain
+from boxwise._support.settings import either
+from boxwise.data.arrays import as_array
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Catalog, Detections, Truth
+from boxwise.data.origin import SMALLEST_TILE, WHOLE, Views
 from boxwise.data.scales import Squash, are_probabilities, without_overshoot
 from boxwise.data.sources import (
     EVERYWHERE,
@@ -26,7 +27,6 @@ from boxwise.data.sources import (
     window_columns,
     windows_of,
 )
-from boxwise.data.views import SMALLEST_TILE, WHOLE, Views
 
 # Detectors' boxes reach a little past what they saw. So many that miss it altogether are in other coordinates.
 _MOST_OUTSIDE_WINDOW = 0.05
@@ -119,32 +119,40 @@ class SourceMap:
             if self.numberings not in ({}, found.numberings) and len(found):
                 classes, labels = self._named(found.classes, found.labels, index)
                 found = replace(found, classes=classes, labels=labels, numberings=self.numberings)
-        self._check_windows(found.boxes, index, windows, found.source)
+        if windows is None:
+            self._refuse_tiles_without_windows(index, found.source)
+        else:
+            _refuse_boxes_outside(found.boxes, windows, found.source)
         return replace(found, scores=scores, extras=extras | ({} if windows is None else window_columns(windows)))
 
-    def one_image(self, batch: Batch, sources: Any, windows: Any) -> Batch:
-        """Add what a user passed to a batch of one image. Integers are positions in `names`, unless they are names."""
-        count, scores, index = len(batch.scores), batch.scores, None
-        if self.names:
-            index = self._index(sources, count)
-            scores = self._scaled(scores, index, "The call")
-        elif not self.windows and sources is not None and len(set(as_array(sources, "sources").ravel().tolist())) > 1:
+    def given(self, count: int, sources: Any, windows: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Shape what a user passed for one image. Integers are positions in `names`, unless they are names."""
+        index = self._index(sources, count) if self.names else None
+        if not self and sources is not None and len(set(as_array(sources, "sources").ravel().tolist())) > 1:
             raise BoxwiseError("The model was fitted on one source, but the call has several. Fit one on them all.")
         if windows is not None:
-            given, windows = windows, np.empty((count, 4), np.float32)
+            passed, windows = windows, np.empty((count, 4), np.float32)
             try:
-                windows[:] = as_array(given, "windows") if count else 0
+                windows[:] = as_array(passed, "windows") if count else 0
             except (TypeError, ValueError) as error:
                 raise BoxwiseError(f"Give windows the shape ({count}, 4): x1 y1 x2 y2 for each box.") from error
-            windows = filled_windows(windows, "The call") if self.windows else None
-        self._check_windows(batch.boxes, index, windows, "The call")
-        return batch._replace(scores=scores, sources=index, windows=windows)
+            return index, windows if self.windows else None
+        self._refuse_tiles_without_windows(index, "The call")
+        return index, None
+
+    def one_image(self, batch: Batch) -> Batch:
+        """As `settled`, for one image whose sources and windows are as `given`."""
+        if batch.sources is not None:
+            batch = batch._replace(scores=self._scaled(batch.scores, self._in_range(batch.sources), "The call"))
+        if batch.windows is not None:
+            _refuse_boxes_outside(batch.boxes, filled_windows(batch.windows, "The call"), "The call")
+        return batch
 
     def class_names(self, classes: np.ndarray, sources: Any) -> np.ndarray:
         """Return one image's classes by name, where the sources number them differently."""
         if classes.ndim != 1 or not len(classes):
             return classes
-        index = self._index(sources, len(classes))
+        index = self._in_range(self._index(sources, len(classes)))
         catalog, labels = self._named(*Catalog.of(classes), index)
         return np.array(catalog.keys)[labels]
 
@@ -175,21 +183,20 @@ class SourceMap:
                 )
             keys = keys.repeat(count)
         if keys.dtype.kind in "iu" and not self._named_by_numbers:
-            if not _all_below(plain(keys, INT64), len(self.names)):
-                raise BoxwiseError(f"A source's number must be a position among {', '.join(self.names)}, from 0.")
-            return keys.astype(np.int32)
+            return keys
         # Boxes come source by source, so that few names need looking up.
         is_new = np.ones(count, bool)
         np.not_equal(keys[1:], keys[:-1], out=is_new[1:])
         return self._positions(list(map(str, keys[is_new].tolist())), is_new.cumsum() - 1, count, "The call")
 
+    def _in_range(self, index: np.ndarray) -> np.ndarray:
+        if not 0 <= index.min(initial=0) <= index.max(initial=0) < len(self.names):
+            raise BoxwiseError(f"A source's number must be a position among {', '.join(self.names)}, from 0.")
+        return index
+
     @cached_property
     def _named_by_numbers(self) -> bool:
         return any(name.isdecimal() for name in self.names)
-
-    @cached_property
-    def _rescaled(self) -> list[tuple[int, Scale]]:
-        return [(at, scale) for at, scale in enumerate(self.scales) if scale != Scale()]
 
     def _positions(self, names: Sequence[str], index: np.ndarray | None, count: int, source: str) -> np.ndarray:
         if index is None:
@@ -206,22 +213,20 @@ class SourceMap:
         return positions
 
     def _scaled(self, scores: np.ndarray, index: np.ndarray, source: str) -> np.ndarray:
-        scaled = scores.copy() if self._rescaled else scores
-        for at, scale in self._rescaled:
-            scaled[index == at] = scale(scores[index == at])
-        if _first_improbable(scaled) >= 0 and (row := _first_improbable(scaled := without_overshoot(scaled))) >= 0:
+        scaled = scores.copy()
+        for at, scale in enumerate(self.scales):
+            if scale != Scale():
+                scaled[index == at] = scale(scores[index == at])
+        if not are_probabilities(scaled):
+            row = np.argmin(np.abs(without_overshoot(scaled) - 0.5) <= 0.5)
             raise BoxwiseError(
                 f"{source} has the score {scores[row]:g} from {self.names[index[row]]}, whose fitted scores ran from 0 "
                 f"to {self.scales[index[row]].unit:g}. Check which source is which."
             )
-        return scaled
+        return without_overshoot(scaled)
 
-    def _check_windows(
-        self, boxes: np.ndarray, index: np.ndarray | None, windows: np.ndarray | None, source: str
-    ) -> None:
-        if windows is not None:
-            _refuse_boxes_outside(boxes, windows, source)
-        elif index is not None and any(np.any(index == self.names.index(name)) for name in self.tiled):
+    def _refuse_tiles_without_windows(self, index: np.ndarray | None, source: str) -> None:
+        if index is not None and any(np.any(index == self.names.index(name)) for name in self.tiled):
             how = either("Pass windows=, or add", "Add")
             raise BoxwiseError(f"{source} has boxes of tiles, but no windows. {how} the columns {', '.join(WINDOW)}.")
 
@@ -233,34 +238,18 @@ def _one_size(windows: np.ndarray) -> tuple[int, int] | None:
 
 
 def _refuse_boxes_outside(boxes: np.ndarray, windows: np.ndarray, source: str) -> None:
-    if (count := _count_outside(boxes, windows)) > 2 + _MOST_OUTSIDE_WINDOW * len(boxes):
+    if count := count_astray(boxes, windows):
         raise BoxwiseError(
             f"{source} has {count:,} boxes that lie outside their windows. Give both as x1 y1 x2 y2 in the whole "
             "image's pixels: add each tile's corner to its boxes."
         )
 
 
-# These checks are kernels because NumPy's would cost as much as the merge itself.
-@kernel
-def _count_outside(boxes: np.ndarray, windows: np.ndarray) -> int:
+@bare_kernel
+def count_astray(boxes: np.ndarray, windows: np.ndarray) -> int:
+    """Return how many boxes lie outside their windows, if too many do, and else 0."""
     count = 0
-    for row in range(len(boxes)):
+    for row in range(len(windows)):
         before = (max(boxes[row, 2], 0) < windows[row, 0]) | (max(boxes[row, 3], 0) < windows[row, 1])
         count += before | (boxes[row, 0] > windows[row, 2]) | (boxes[row, 1] > windows[row, 3])
-    return count
-
-
-@kernel
-def _all_below(numbers: np.ndarray, stop: int) -> bool:
-    below = True
-    for at in range(len(numbers)):
-        below &= (numbers[at] >= 0) & (numbers[at] < stop)
-    return below
-
-
-@kernel
-def _first_improbable(scores: np.ndarray) -> int:
-    for row in range(len(scores)):
-        if not 0 <= scores[row] <= 1:
-            return row
-    return -1
+    return count if count > 2 + _MOST_OUTSIDE_WINDOW * len(boxes) else 0

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from boxwise._jit.compiling import kernel
+from boxwise._jit.compiling import bare_kernel
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import MAX_COORDINATE, Detections
 
@@ -87,7 +87,7 @@ def source_keywords(found: Detections) -> dict[str, Any]:
 
 def filled_windows(windows: np.ndarray, source: str) -> np.ndarray:
     """Check float32 windows, and put `EVERYWHERE` in place of the rows that are all NaN, in the same array."""
-    if (row := _fill(windows)) >= 0:
+    if (row := fill_windows(windows)) >= 0:
         raise BoxwiseError(
             f"{source}: a box has the window {windows[row].tolist()}. Give x1 y1 x2 y2 in the image's pixels, "
             "or leave all four empty for the whole image."
@@ -95,9 +95,9 @@ def filled_windows(windows: np.ndarray, source: str) -> np.ndarray:
     return windows
 
 
-@kernel
-def _fill(windows: np.ndarray) -> int:
-    """Return the first row that is neither a window nor empty, or −1."""
+@bare_kernel
+def fill_windows(windows: np.ndarray) -> int:
+    """Fill the empty rows. Return the first row that is neither a window nor empty, or −1."""
     for row in range(len(windows)):
         x1, y1, x2, y2 = windows[row, 0], windows[row, 1], windows[row, 2], windows[row, 3]
         if not (-MAX_COORDINATE <= x1 < x2 <= MAX_COORDINATE and -MAX_COORDINATE <= y1 < y2 <= MAX_COORDINATE):

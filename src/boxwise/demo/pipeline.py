@@ -6,9 +6,9 @@ from boxwise._support.progress import remark
 from boxwise.demo.scenes import draw_scenes
 from boxwise.formats import write_detections, write_truth
 from boxwise.layout.comparison import Comparison, compare
-from boxwise.layout.learned.model import Layout
-from boxwise.layout.summary import Summary
+from boxwise.layout.model import Layout
 from boxwise.report import write_report
+from boxwise.runtime.summary import Summary
 from boxwise.scan.templates import train_templates
 
 DETECTOR_SCENES, FIT_SCENES, TEST_SCENES = 80, 300, 200

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from boxwise._support.errors import BoxwiseError, import_extra
 from boxwise._support.files import AnyPath, refuse_overwrite, staged
 from boxwise._support.progress import progress
-from boxwise._support.spelling import either, setting
+from boxwise._support.settings import either, setting
 from boxwise.adapters.classes import ClassNames
 from boxwise.adapters.raw import Size
-from boxwise.layout.base import LayoutModel
-from boxwise.models import load
+from boxwise.runtime.file import NO_JOINT_EXPORT, fitted_of, open_model
+from boxwise.runtime.fitted import Fitted
 
 if TYPE_CHECKING:
     import onnx
@@ -100,7 +100,7 @@ def export(
     with tempfile.TemporaryDirectory() as scratch, progress("Exporting", None):
         builder = None
         if detector is not None:
-            opened = open_as_onnx(Path(detector), Path(scratch), model.origin, padding, reading)
+            opened = open_as_onnx(Path(detector), Path(scratch), model.fingerprint.origin, padding, reading)
             builder = WholeBuilder(opened, model, keeping, Framing.of(model, opened, image_size, size_input), if_unlike)
         graph = post_processor(model, keeping)
         agreed = checking.check_post_processor(graph, model, keeping, None if builder else check)
@@ -123,16 +123,11 @@ def _check_name(path: Path) -> None:
         raise BoxwiseError(f"{path} was not exported by boxwise, and would be lost. Choose another name.")
 
 
-def _exportable(model: Any) -> LayoutModel:
-    loaded = load(model) if isinstance(model, str | os.PathLike) else model
-    if getattr(loaded, "kind", None) == "joint":
-        raise BoxwiseError(
-            "A joint detector cannot be exported: it scores boxes by SIFT features of the image, and ONNX has no "
-            "operators for those. Export a model from boxwise fit."
-        )
-    if not isinstance(loaded, LayoutModel):
-        raise BoxwiseError(f"A {type(loaded).__name__} cannot be exported. Give a model from boxwise fit.")
-    return loaded
+def _exportable(model: Any) -> Fitted:
+    is_path = isinstance(model, str | os.PathLike)
+    if (open_model(model, None, lambda file: file.kind) if is_path else getattr(model, "kind", None)) == "joint":
+        raise BoxwiseError(NO_JOINT_EXPORT)
+    return fitted_of(model)
 
 
 def _serialised(graph: "onnx.ModelProto") -> bytes:

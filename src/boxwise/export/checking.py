@@ -16,16 +16,18 @@ from boxwise.adapters.onnx.whole import WholeGraph
 from boxwise.adapters.raw import Frame, size_of
 from boxwise.data.arrays import Kept
 from boxwise.data.batch import Batch
+from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections
 from boxwise.export.agreement import PIXEL_TOLERANCE, Agreement, agreement
 from boxwise.export.keeping import Keeping
-from boxwise.export.labels import ids_of, labels_by_source
+from boxwise.export.labels import labels_by_source
 from boxwise.export.made_up import Feed, made_up_boxes, made_up_images
 from boxwise.export.whole import WholeBuilder
 from boxwise.formats import read_detections
 from boxwise.formats.images import open_image
-from boxwise.layout.base import LayoutModel
-from boxwise.pairing.conventions import in_pixels
+from boxwise.runtime.applying import stand_in
+from boxwise.runtime.call import call
+from boxwise.runtime.fitted import Fitted
 
 # Rounding now and then puts an IoU on the other side of a threshold, which changes a few boxes.
 _LEAST_AGREEMENT = 0.99
@@ -33,7 +35,7 @@ _LEAST_AGREEMENT = 0.99
 _MOST_IMAGES = 100
 
 
-def check_post_processor(graph: onnx.ModelProto, model: LayoutModel, keeping: Keeping, given: Any) -> Agreement:
+def check_post_processor(graph: onnx.ModelProto, model: Fitted, keeping: Keeping, given: Any) -> Agreement:
     """Compare on made-up boxes, and on any detections that are `given`."""
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
@@ -45,7 +47,7 @@ def check_post_processor(graph: onnx.ModelProto, model: LayoutModel, keeping: Ke
     if given is None:
         return agreed
     found = given if isinstance(given, Detections) else read_detections(given)
-    model.stand_in(found)
+    stand_in(model, found)
     return agreed + compared(islice(feeds_of(found, model), _MOST_IMAGES))
 
 
@@ -53,7 +55,7 @@ def check_whole(path: Path, builder: WholeBuilder, given: Images | None) -> Agre
     """Compare with the detector and the model, which is told the size that the graph assumes."""
     graph, detector, framing, pairs = WholeGraph(path), builder.detector, builder.framing, []
     if_unlike = "model" if given is None else builder.if_unlike
-    choose = Chooser(builder.chooser.model, detector.classes, if_unlike, **builder.keeping.options)
+    choose = Chooser(builder.chooser.fitted, detector.classes, if_unlike, **builder.keeping.options)
     for image in made_up_images() if given is None else map(open_image, image_files(given, None)[1][:_MOST_IMAGES]):
         size = size_of(image)
         assumed: Any = size if framing.size_input else framing.assumed(detector.preparation.frame(size)[0].extent)
@@ -63,25 +65,25 @@ def check_whole(path: Path, builder: WholeBuilder, given: Images | None) -> Agre
     return _enough(pairs)
 
 
-def called(model: LayoutModel, feed: Feed, **options: Any) -> Kept:
+def called(model: Fitted, feed: Feed, **options: Any) -> Kept:
     """Call the model on a post-processor's inputs. Classes come back as the graph gives them."""
     named: Feed = {"sources": np.array(model.sources.names)[feed["sources"]]} if "sources" in feed else {}
-    kept = model(**feed | named, **options, if_unlike="model")
+    kept = call(model, model.cut(**options), **feed | named, if_unlike="model")
     if kept.classes.dtype.kind != "U" or not len(kept.classes):
         return kept
-    labels = model._class_map.of_array(kept.classes)
-    ids = ids_of(model.catalog).take(labels, mode="clip")
+    labels = model.class_map.of_array(kept.classes)
+    ids = np.array(model.catalog.numbers).take(labels, mode="clip")
     return kept._replace(classes=np.where(labels < len(model.catalog), ids, feed["classes"][kept.index]))
 
 
-def feeds_of(found: Detections, model: LayoutModel) -> Iterator[Feed]:
+def feeds_of(found: Detections, model: Fitted) -> Iterator[Feed]:
     """Yield the post-processor's inputs for each image."""
     found, tables = in_pixels(found), labels_by_source(model)
     settled = model.sources.settled(found)
     batch = Batch.of(settled, model.labels_of(settled))
     # A class that the model lacks gets an id that it lacks.
     ids = np.tile(
-        max(map(max, filter(None, tables))) + 1 + np.arange(batch.labels.max(initial=0) + len(model.detector_classes)),
+        max(map(max, filter(None, tables))) + 1 + np.arange(batch.labels.max(initial=0) + len(model.links.detector)),
         (len(tables), 1),
     )
     for own, table in zip(ids, tables, strict=True):

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.settings import whole_number
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting, whole_number
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.opening import is_detector, open_detector
 from boxwise.data.origin import Origin

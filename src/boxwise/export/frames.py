@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
-from boxwise._support.settings import whole_number
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting, whole_number
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.raw import Size
 from boxwise.export.operators import positions
 from boxwise.export.wires import FLOAT, Wire, floats
-from boxwise.layout.base import LayoutModel
-from boxwise.layout.learned.weights import Weights
 from boxwise.ops.geometry import Box
+from boxwise.runtime.fitted import Fitted
+from boxwise.runtime.learned.weights import Weights
 
 
 class FrameWires(NamedTuple):
@@ -72,14 +71,14 @@ class Framing:
     stretched: bool
 
     @classmethod
-    def of(cls, model: LayoutModel, detector: Detector, image_size: Size | None, size_input: bool | None) -> "Framing":
+    def of(cls, model: Fitted, detector: Detector, image_size: Size | None, size_input: bool | None) -> "Framing":
         size_input = bool(size_input) or units_of(detector) == "image"
         if image_size is not None and (np.shape(image_size) != (2,) or size_input):
             raise BoxwiseError(
                 f"{setting('image_size')} takes a width and a height, for a graph that has no input for the size."
             )
         usual = model.summary.usual_size if image_size is None else image_size
-        if usual is None and not size_input and isinstance(getattr(model, "chosen", None), Weights):
+        if usual is None and not size_input and isinstance(model.scorer, Weights):
             warn(
                 "The model does not say how large its images were, so the graph takes them to be as large as its "
                 f"input. Give their size with {setting('image_size')}."

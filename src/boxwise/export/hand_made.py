@@ -1,30 +1,29 @@
 """The hand-made methods in the graph, as `Layout` runs them where learning did not help."""
 
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from boxwise.baselines.hand_made import HandMade
 from boxwise.export.boxes import BoxWires
 from boxwise.export.keeping import Depth
 from boxwise.export.operators import look_up, sigmoid, totals
 from boxwise.export.sources import size_seen
 from boxwise.export.suppress import clusters, soft_nms, survives, voted
 from boxwise.export.wires import GraphArray, Wire, floats, take
-from boxwise.layout.learned.features import log_odds
-from boxwise.layout.learned.rankers import HandMadeRanker
 from boxwise.ops.fusion import fused_score
-from boxwise.ops.seams import cut_edges, on_tile
+from boxwise.ops.seams import seam_factor
+from boxwise.runtime.fitted import Fitted
+from boxwise.runtime.hand_made import HandMade
+from boxwise.runtime.learned.features import log_odds
 
 
-def hand_made_gains(found: BoxWires, size: Wire, ranker: HandMadeRanker, depth: Depth) -> BoxWires:
+def hand_made_gains(found: BoxWires, size: Wire, method: HandMade, model: Fitted, depth: Depth) -> BoxWires:
     """Return the method's boxes, with gains for scores. `found` comes best first."""
     depth = Depth(depth.most, sigmoid(depth.exempt), sigmoid(depth.floor))
-    kept = _run(ranker.method, found, size, depth)
-    if ranker.method != ranker.nms:
-        tuned_on, plain = np.append(ranker.had_truth, False), _run(ranker.nms, found, size, depth)
+    kept, nms = _run(method, found, size, depth), model.summary.tuned_nms
+    if method != nms:
+        tuned_on, plain = np.append(model.counts.objects > 0, False), _run(nms, found, size, depth)
         kept = kept.only(look_up(tuned_on, kept.labels)).joined(plain.only(~look_up(tuned_on, plain.labels)))
     return replace(kept, scores=log_odds(kept.scores))
 
@@ -49,9 +48,7 @@ def _weighed(method: HandMade, found: BoxWires, size: Wire) -> BoxWires:
         factors = take(floats(method.weights), found.sources)
         factors += factors.max() <= 0.0
     if found.window is not None and min(method.seam, method.tiles) < 1:
-        seen = size_seen(found.window, size)
-        cut = reduce(np.bitwise_or, cut_edges(found.box, found.window, seen))
-        factors *= method.seam_factor(cut, on_tile(found.window, seen))
+        factors *= seam_factor(found.box, found.window, size_seen(found.window, size), method.seam, method.tiles)
     if not isinstance(factors, GraphArray):
         return found
     return replace(found, scores=found.scores * factors).only(factors > 0.0).sorted()

@@ -10,8 +10,8 @@ from boxwise.export.boxes import BoxWires
 from boxwise.export.operators import RULED_OUT, look_up, sigmoid
 from boxwise.export.rules import obeying
 from boxwise.export.wires import Wire
-from boxwise.layout.base import LayoutModel
-from boxwise.layout.calibration import LIKELY
+from boxwise.runtime.calibration import Cut
+from boxwise.runtime.fitted import Fitted
 
 # What rounding may cost a gain.
 _SLACK = 1e-3
@@ -32,28 +32,21 @@ class Depth(NamedTuple):
 class Keeping:
     """The options of a call, as a graph has them built in.
 
-    Attributes:
-        options: the keywords of the call that it stands for.
-        floors: the lowest score for each label; the last serves all labels past it.
-        limit: the most boxes to keep.
-        exempt: the score from which the limit cuts no box.
+    `options` are its keywords, and `cut` is what the model makes of them, in finite numbers.
     """
 
     options: dict[str, Any]
-    floors: np.ndarray
-    limit: int
-    exempt: float
+    cut: Cut
 
     @classmethod
-    def of(cls, model: LayoutModel, **options: Any) -> "Keeping":
-        floors = model._floors(options["min_score"], options["operating_point"], options["per_class"])
-        limit = model._limit(options["max_boxes"], options["min_score"], options["operating_point"])
-        return cls(options, floors.clip(-1, 2), *((model.max_boxes, LIKELY) if limit is None else (limit, 2.0)))
+    def of(cls, model: Fitted, **options: Any) -> "Keeping":
+        cut = model.cut(**options)
+        return cls(options, cut._replace(floors=cut.floors.clip(-1, 2), exempt=min(cut.exempt, 2.0)))
 
-    def depth(self, model: LayoutModel) -> Depth:
-        """Return the depth in terms of gains. Where rules drop boxes, any other may move up."""
-        most = MAX_BOXES_PER_IMAGE if model._enforcer.drops_boxes else max(self.limit, model.max_boxes)
-        return Depth(most, *(_gain_for(score, model._knots) - _SLACK for score in (self.exempt, self.floors.min())))
+    def depth(self, model: Fitted) -> Depth:
+        """Return the depth in terms of gains."""
+        scores = self.cut.exempt, self.cut.floors.min()
+        return Depth(self.cut.depth, *(_gain_for(score, model.knots) - _SLACK for score in scores))
 
 
 def _gain_for(probability: float, knots: np.ndarray) -> float:
@@ -66,15 +59,15 @@ def _gain_for(probability: float, knots: np.ndarray) -> float:
     return float(knots[0, piece] + (log_odds - knots[1, piece]) * width / rise)
 
 
-def finished(ranked: BoxWires, model: LayoutModel, keeping: Keeping) -> BoxWires:
+def finished(ranked: BoxWires, model: Fitted, keeping: Keeping) -> BoxWires:
     """From boxes with gains for scores to those that are kept, best first, with their probabilities."""
     ranked = replace(ranked, scores=np.where(ranked.rows >= 0, ranked.scores, RULED_OUT)).sorted()
-    scores = probabilities(ranked.scores, model._knots)
-    wanted = (ranked.scores > RULED_OUT / 2) & (scores >= look_up(keeping.floors, ranked.labels))
-    if model._enforcer.drops_boxes:
-        wanted &= obeying(ranked, model._enforcer)
-    if keeping.limit < MAX_BOXES_PER_IMAGE:
-        wanted &= (wanted.cumsum() <= keeping.limit) | (scores >= keeping.exempt)
+    scores = probabilities(ranked.scores, model.knots)
+    wanted = (ranked.scores > RULED_OUT / 2) & (scores >= look_up(keeping.cut.floors, ranked.labels))
+    if model.rule_table.drops_boxes:
+        wanted &= obeying(ranked, model.rule_table)
+    if keeping.cut.limit < MAX_BOXES_PER_IMAGE:
+        wanted &= (wanted.cumsum() <= keeping.cut.limit) | (scores >= keeping.cut.exempt)
     return replace(ranked, scores=scores).only(wanted)
 
 

@@ -4,22 +4,21 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from boxwise.data.detections import Catalog
 from boxwise.export.boxes import BoxWires
 from boxwise.export.operators import look_up, numbered, spread
 from boxwise.export.wires import Wire, take
-from boxwise.layout.base import LayoutModel
+from boxwise.runtime.fitted import Fitted
 
 
-def labels_by_id(model: LayoutModel, keys: np.ndarray | None = None) -> dict[int, int]:
+def labels_by_id(model: Fitted, keys: np.ndarray | None = None) -> dict[int, int]:
     """Return the detector's label for each id that has one. `keys` are the classes that the ids stand for."""
-    class_map = model._detector_map
+    class_map = model.links.class_map
     if keys is None:
         return dict(class_map.known_ids.T.tolist())
     return {at: label for at, label in enumerate(class_map.of_array(keys).tolist()) if label < len(class_map.catalog)}
 
 
-def labels_by_source(model: LayoutModel) -> list[dict[int, int]]:
+def labels_by_source(model: Fitted) -> list[dict[int, int]]:
     """Return `labels_by_id` for each source where they number their classes differently, and else the one for all."""
     numberings = model.sources.numberings
     if not numberings:
@@ -39,10 +38,6 @@ def labels_of(ids: Wire, known: Mapping[int, int], count: int) -> Wire:
         place += (take(padded, place + step) <= ids) * step
     labels = take([known[key] for key in padded.tolist()], place)
     return np.where(take(padded, place) == ids, labels, numbered(ids) + count)
-
-
-def ids_of(catalog: Catalog) -> np.ndarray:
-    return np.array(range(len(catalog)) if catalog.ids is None else catalog.ids)
 
 
 def answered(boxes: BoxWires, ids: np.ndarray) -> Wire:

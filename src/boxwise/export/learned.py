@@ -9,32 +9,30 @@ import numpy as np
 from boxwise._jit.values import WIDTH
 from boxwise.export.boxes import BoxWires, four_rows
 from boxwise.export.keeping import Depth
+from boxwise.export.merging import merged_views
 from boxwise.export.operators import best_first, changes_in, look_up, run_starts, spread, totals, unsorted
 from boxwise.export.pairs import touching
 from boxwise.export.search import greedy_search
 from boxwise.export.suppress import survives
-from boxwise.export.views import by_views
 from boxwise.export.wires import FLOAT, INT, Wire, concatenate, rank_of, take
-from boxwise.layout.calibration import WORTH_SEARCHING
-from boxwise.layout.learned.features import LOGIT_SCALE, log_odds
-from boxwise.layout.learned.network import Network
-from boxwise.layout.learned.pipeline import SEARCH
-from boxwise.layout.learned.prune import FEWEST_CANDIDATES, room_for
-from boxwise.layout.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Provenance, Reduction, Scene, Standing
-from boxwise.layout.learned.weights import Weights
 from boxwise.ops.geometry import intersection
+from boxwise.runtime.calibration import WORTH_SEARCHING
+from boxwise.runtime.learned import SEARCH, candidate_count, room_for
+from boxwise.runtime.learned.features import LOGIT_SCALE, log_odds
+from boxwise.runtime.learned.network import Network
+from boxwise.runtime.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Provenance, Reduction, Scene, Standing
+from boxwise.runtime.learned.weights import Weights
 
 
 def learned_gains(found: BoxWires, size: Wire, weights: Weights, max_boxes: int, depth: Depth) -> BoxWires:
     """Return the candidates and the tail, with gains for scores. `found` comes best first."""
     declared, views = weights.declared, None
-    if len(weights.trust):
-        found, views = by_views(found, size, weights.trust)
+    if len(weights.source_scores):
+        found, views = merged_views(found, size, weights.source_scores)
     ranks = np.flatnonzero(survives(found, weights.prune_ious))
     kept = found[ranks]
     strong, sure = ((kept.scores >= floor).sum() for floor in (weights.tail[0], max(weights.tail[0], WORTH_SEARCHING)))
-    count = np.maximum(np.ceil(strong / WIDTH) * WIDTH, FEWEST_CANDIDATES)
-    count = np.minimum(count, np.maximum(sure, room_for(max_boxes))).astype(INT)
+    count = candidate_count(np.ceil(strong / WIDTH) * WIDTH, sure, room_for(max_boxes)).astype(INT)
     candidates, kinds = kept[:count], look_up(weights.kinds, kept.labels)
     gains = log_odds(kept.scores) + weights.tail[1] * (kinds >= 0)
     reached = depth._replace(most=room_for(depth.most)).reaches(kept.places, gains)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from boxwise.export.boxes import BoxWires, at_least_one
-from boxwise.export.labels import answered, ids_of
+from boxwise.export.labels import answered
 from boxwise.export.operators import first_alike, look_up, totals
 from boxwise.export.wires import FLOAT, INT, Wire, take
-from boxwise.layout.links.stage import Links
-from boxwise.layout.links.table import (
+from boxwise.runtime.link_table import (
     FLOOR,
     INFORMS,
     LEADS,
@@ -22,6 +21,7 @@ from boxwise.layout.links.table import (
     own_terms,
     proposal_score,
 )
+from boxwise.runtime.links import Links
 
 
 def proposed(found: BoxWires, size: Wire, links: Links) -> BoxWires:
@@ -33,7 +33,7 @@ def proposed(found: BoxWires, size: Wire, links: Links) -> BoxWires:
         parts.append(_judged(found, size, table, links.header.usual_area))
     proposals = reduce(BoxWires.joined, parts) if parts else found.only(found.labels < 0)
     proposals = proposals.only(proposals.rows >= 0) if len(parts) > 1 else proposals
-    return replace(proposals, classes=answered(proposals, ids_of(links.catalog)))
+    return replace(proposals, classes=answered(proposals, np.array(links.catalog.numbers)))
 
 
 def _linked(found: BoxWires, table: LinkTable, wanted: np.ndarray) -> tuple[Wire, Wire, Wire]:

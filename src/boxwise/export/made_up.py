@@ -10,7 +10,7 @@ from boxwise.adapters.raw import Size
 from boxwise.data.scales import Squash
 from boxwise.export.labels import labels_by_source
 from boxwise.export.wires import floats
-from boxwise.layout.base import LayoutModel
+from boxwise.runtime.fitted import Fitted
 
 # The objects in each made-up image. The last is more than the search reaches at any distance.
 _OBJECTS = (0, 1, 2, 3, 5, 5, 8, 8, 12, 20, 30, 60)
@@ -18,7 +18,7 @@ _OBJECTS = (0, 1, 2, 3, 5, 5, 8, 8, 12, 20, 30, 60)
 Feed = dict[str, Any]
 
 
-def made_up_boxes(model: LayoutModel) -> Iterator[Feed]:
+def made_up_boxes(model: Fitted) -> Iterator[Feed]:
     """Yield images of clustered boxes in the model's classes, and on its scale of scores."""
     rng, fitted = np.random.default_rng(0), model.sources
     size = floats(model.summary.usual_size or (640, 480))
@@ -48,9 +48,9 @@ def made_up_boxes(model: LayoutModel) -> Iterator[Feed]:
         yield feed
 
 
-def _ids_in_use(model: LayoutModel) -> list[int]:
+def _ids_in_use(model: Fitted) -> list[int]:
     """Return the ids that may lead to a box in the answer."""
-    linked = model.links and {*model.links.table.detected.tolist()}
+    linked = {*model.links.table.detected.tolist()}
     return [key for table in labels_by_source(model) for key, label in table.items() if not linked or label in linked]
 
 

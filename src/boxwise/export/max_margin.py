@@ -5,19 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.export.boxes import BoxWires
 from boxwise.export.keeping import Depth
 from boxwise.export.operators import RULED_OUT, look_up
 from boxwise.export.search import greedy_search, same_box
 from boxwise.export.suppress import survives
-from boxwise.layout.calibration import WORTH_SEARCHING
-from boxwise.layout.max_margin.features import BIAS, GIVEN, SCORE, score_feature
-from boxwise.layout.max_margin.inference import UNTIL_NO_GAIN
-from boxwise.layout.max_margin.scorer import Scorer, pruning_ious
+from boxwise.runtime.calibration import WORTH_SEARCHING
+from boxwise.runtime.linear import BIAS, GIVEN, SCORE, UNTIL_NO_GAIN, Linear, pruning_ious, score_feature
 
 
-def max_margin_gains(found: BoxWires, scorer: Scorer, depth: Depth) -> BoxWires:
+def max_margin_gains(found: BoxWires, scorer: Linear, depth: Depth) -> BoxWires:
     """Return the candidates, with gains for scores. `found` comes best first, with the detector's own scores."""
     if scorer.local.shape[1] > GIVEN:
         raise BoxwiseError(

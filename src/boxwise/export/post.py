@@ -3,47 +3,43 @@
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 import onnx
 
-from boxwise.data.detections import Catalog
-from boxwise.data.scales import Squash, without_overshoot
 from boxwise.export.boxes import BoxWires
 from boxwise.export.building import build, placeholder
 from boxwise.export.hand_made import hand_made_gains
 from boxwise.export.keeping import Keeping, finished
-from boxwise.export.labels import answered, ids_of, labels_by_source, labels_of
+from boxwise.export.labels import answered, labels_by_source, labels_of
 from boxwise.export.learned import learned_gains
 from boxwise.export.links import proposed
 from boxwise.export.max_margin import max_margin_gains
 from boxwise.export.sources import settled
 from boxwise.export.wires import FLOAT, INT, Wire, stack
-from boxwise.layout.base import LayoutModel
-from boxwise.layout.learned.model import Layout
-from boxwise.layout.learned.rankers import HandMadeRanker
-from boxwise.layout.learned.weights import Weights
-from boxwise.layout.max_margin.model import MaxMarginLayout
+from boxwise.runtime.fitted import Fitted
+from boxwise.runtime.hand_made import HandMade
+from boxwise.runtime.learned.weights import Weights
 
 OUTPUTS = ("kept_boxes", "kept_scores", "kept_classes", "kept_index")
 
 
-def post_process(model: LayoutModel, found: BoxWires, size: Wire, keeping: Keeping) -> BoxWires:
+def post_process(model: Fitted, found: BoxWires, size: Wire, keeping: Keeping) -> BoxWires:
     """Do what a call of the model does, on boxes in any order."""
-    found, squash, depth = settled(found, model.sources), model.squash, keeping.depth(model)
+    found, depth, scorer = settled(found, model.sources), keeping.depth(model), model.sheltered
+    if len(model.settled.scales):
+        found = replace(found, scores=model.squash(found.scores))
     if model.links:
-        found, squash = proposed(replace(found, scores=model.links.squash(found.scores)), size, model.links), Squash()
-    if isinstance(model, MaxMarginLayout):
-        found = found if squash.slope else replace(found, scores=without_overshoot(found.scores))
-        return finished(max_margin_gains(found.sorted(), model._scorer, depth), model, keeping)
-    assert isinstance(model, Layout)
-    found, ranker = replace(found, scores=squash(found.scores)).sorted(), model._ranker
-    if isinstance(ranker, HandMadeRanker):
-        return finished(hand_made_gains(found, size, ranker, depth), model, keeping)
-    assert isinstance(model.chosen, Weights)
-    weights = model.chosen._replace(table=model._search_table)
-    return finished(learned_gains(found, size, weights, model.max_boxes, depth), model, keeping)
+        found = proposed(found, size, model.links)
+    if isinstance(scorer, Weights):
+        ranked = learned_gains(found.sorted(), size, scorer, model.max_boxes, depth)
+    elif isinstance(scorer, HandMade):
+        ranked = hand_made_gains(found.sorted(), size, scorer, model, depth)
+    else:
+        ranked = max_margin_gains(found.sorted(), scorer, depth)
+    return finished(ranked, model, keeping)
 
 
-def post_processor(model: LayoutModel, keeping: Keeping) -> onnx.ModelProto:
+def post_processor(model: Fitted, keeping: Keeping) -> onnx.ModelProto:
     inputs = {
         "boxes": placeholder(FLOAT, "n", 4),
         "scores": placeholder(FLOAT, "n"),
@@ -60,21 +56,17 @@ def post_processor(model: LayoutModel, keeping: Keeping) -> onnx.ModelProto:
     columns = stack(kept.box, axis=1), kept.scores, kept.classes, kept.rows
     outputs = {name: (x[:count], ("kept", 4)[: x.ndim]) for name, x in zip(OUTPUTS, columns, strict=True)}
     graph = build(inputs, outputs)
-    listed = {"input_classes": _by_id(model.detector_classes), "classes": _by_id(model.catalog)}
+    listed = {"input_classes": model.links.detector.by_number, "classes": model.catalog.by_number}
     listed |= {"sources": dict(enumerate(model.sources.names))}
     onnx.helper.set_model_props(graph, {key: msgspec.json.encode(value).decode() for key, value in listed.items()})
     return graph
 
 
-def _by_id(catalog: Catalog) -> dict[int, str]:
-    return dict(zip(ids_of(catalog).tolist(), map(str, catalog.keys), strict=True))
-
-
-def _labelled(found: BoxWires, model: LayoutModel) -> BoxWires:
-    tables, count = labels_by_source(model), len(model.detector_classes)
+def _labelled(found: BoxWires, model: Fitted) -> BoxWires:
+    tables, count = labels_by_source(model), len(model.links.detector)
     if len(tables) == 1:
         return replace(found, labels=labels_of(found.classes, tables[0], count))
     known = {key * len(tables) + at: label for at, table in enumerate(tables) for key, label in table.items()}
     found = replace(found, labels=labels_of(found.classes * len(tables) + found.sources, known, count))
     # No one source's ids would do for the answer.
-    return replace(found, classes=answered(found, ids_of(model.detector_classes)))
+    return replace(found, classes=answered(found, np.array(model.links.detector.numbers)))

@@ -9,29 +9,29 @@ from boxwise.export.boxes import BoxWires
 from boxwise.export.operators import look_up, repeat, spread, totals
 from boxwise.export.pairs import touching
 from boxwise.export.wires import FLOAT, Wire, take
-from boxwise.layout.relations import INSIDE_SHARE, OVERLAP_IOU
-from boxwise.layout.rules import Enforcer
 from boxwise.ops.geometry import inside, iou
+from boxwise.runtime.relations import INSIDE_SHARE, OVERLAP_IOU
+from boxwise.runtime.rules import RuleTable
 
 
-def obeying(kept: BoxWires, enforcer: Enforcer) -> Wire:
+def obeying(kept: BoxWires, rules: RuleTable) -> Wire:
     """Say which boxes the rules let stay. They come best first.
 
     A box's fate depends on better boxes alone. So judging all at once, until nothing changes, gives what judging them
     in turn would, and takes few rounds.
     """
-    limited = np.flatnonzero(enforcer.quotas < 2**24)
+    limited = np.flatnonzero(rules.quotas < 2**24)
 
     def within_quota(counted: Wire) -> Any:
         if not len(limited):
             return counted
         members = (kept.labels == limited[:, None]) * counted
-        return counted * ((members * members.cumsum(axis=1) > enforcer.quotas[limited, None]).sum(axis=0) <= 0)
+        return counted * ((members * members.cumsum(axis=1) > rules.quotas[limited, None]).sum(axis=0) <= 0)
 
     stays = within_quota(spread(1.0, kept.count))
-    if not enforcer.excluded:
+    if not len(rules.excluded):
         return stays > 0
-    targets, actors, excludes = _exclusions(kept, enforcer)
+    targets, actors, excludes = _exclusions(kept, rules)
 
     def step(_: Wire, stays: Wire) -> tuple[Wire, Wire]:
         judged = within_quota(1.0 - totals(stays[actors] * excludes, targets, kept.count, "max"))
@@ -40,13 +40,17 @@ def obeying(kept: BoxWires, enforcer: Enforcer) -> Wire:
     return repeat(step, [stays], kept.count)[0] > 0
 
 
-def _exclusions(kept: BoxWires, enforcer: Enforcer) -> tuple[Wire, Wire, Wire]:
+def _exclusions(kept: BoxWires, rules: RuleTable) -> tuple[Wire, Wire, Wire]:
     """Return the places of touching pairs, and 1 where the second box would exclude the first."""
     targets, actors = touching(kept, kept, same_class=False)
     target, actor = kept[targets], kept[actors]
-    clash = _listed(enforcer.excluded)(actor, target) & (actors < targets) & (iou(actor.box, target.box) > OVERLAP_IOU)
-    for inner, outer in ((target, actor), (actor, target)) if enforcer.nested else ():
-        clash &= ~(_listed(enforcer.nested)(inner, outer) & (inside(inner.box, outer.box) >= INSIDE_SHARE))
+    clash = (
+        _listed(rules.pairs(rules.excluded))(actor, target)
+        & (actors < targets)
+        & (iou(actor.box, target.box) > OVERLAP_IOU)
+    )
+    for inner, outer in ((target, actor), (actor, target)) if len(rules.nested) else ():
+        clash &= ~(_listed(rules.pairs(rules.nested))(inner, outer) & (inside(inner.box, outer.box) >= INSIDE_SHARE))
     return targets, actors, clash.astype(FLOAT)
 
 

@@ -22,10 +22,10 @@ from boxwise.export.operators import (
 )
 from boxwise.export.pairs import touching
 from boxwise.export.wires import FLOAT, INT, Wire, floats, take
-from boxwise.layout import relations
-from boxwise.layout.relations import HALF, INSIDE_SHARE, OVERLAP_IOU, PAIR_TERMS, SHELTERS, PairTable, meet, place
-from boxwise.layout.search import WEAKEST_IN_TABLE, Search
 from boxwise.ops.geometry import Box, iou
+from boxwise.runtime import relations
+from boxwise.runtime.relations import HALF, INSIDE_SHARE, OVERLAP_IOU, PAIR_TERMS, SHELTERS, PairTable, meet, place
+from boxwise.runtime.search import WEAKEST_IN_TABLE, Search
 
 # The boxes whose effects on all others are worked out together. It covers the search of most images at once.
 _BLOCK = 40

@@ -9,44 +9,41 @@ import numpy as np
 import onnx
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.settings import one_of
-from boxwise._support.spelling import setting
+from boxwise._support.settings import one_of, setting
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.onnx.session import MASK, SIZES
 from boxwise.adapters.onnx.whole import METADATA_KEY, OUTPUT, Usage
 from boxwise.adapters.raw import MAX_CROWD_BOXES
+from boxwise.data.conventions import from_corners
 from boxwise.export.boxes import BoxWires
 from boxwise.export.building import build, placeholder
 from boxwise.export.frames import FrameWires, Framing, inside_padding, units_of
 from boxwise.export.joining import INNER, joined, read_model
 from boxwise.export.keeping import Keeping
-from boxwise.export.labels import answered, labels_by_id, labels_of
+from boxwise.export.labels import answered, labels_of
 from boxwise.export.operators import look_up, positions, repeat, spread
 from boxwise.export.post import post_process
 from boxwise.export.raw import raw_boxes
 from boxwise.export.wires import FLOAT, INT, Wire, cast, concatenate, stack
-from boxwise.layout.base import LayoutModel
-from boxwise.pairing.conventions import from_corners
+from boxwise.runtime.fitted import Fitted
 
 
 class WholeBuilder:
     """Builds the whole graph for one detector and one model."""
 
-    def __init__(
-        self, detector: Detector, model: LayoutModel, keeping: Keeping, framing: Framing, if_unlike: str
-    ) -> None:
+    def __init__(self, detector: Detector, model: Fitted, keeping: Keeping, framing: Framing, if_unlike: str) -> None:
         if model.sources:
             raise BoxwiseError(
                 "The model merges several sources or tiles, and a whole graph looks at the image once. Export it "
                 f"without {setting('detector')}, and pass each box's source and window."
             )
-        if keeping.limit > MAX_CROWD_BOXES:
+        if keeping.cut.limit > MAX_CROWD_BOXES:
             raise BoxwiseError(f"A whole graph gives at most {MAX_CROWD_BOXES:,} boxes. Lower {setting('max_boxes')}.")
         self.detector, self.keeping, self.framing = detector, keeping, framing
         self.if_unlike = one_of("if_unlike", if_unlike, ("stop", "model"))
         self.chooser = Chooser(model, detector.classes, if_unlike)
-        self.chooser.guard.check(detector.origin)
+        self.chooser.check(detector.origin)
         self.network, self.blank = read_model(detector.path), detector.on_blank(detector.input_size)
         extras = detector.output_layout.read(self.blank).extras
         self.extra_columns = 0 if extras is None else extras.shape[1]
@@ -73,7 +70,7 @@ class WholeBuilder:
             found = {name: own(output) for name, output in outputs.items()}
             return self._table(found, own(inputs[image.name]), size)[None]
 
-        shape = self.keeping.limit, 6 + self.extra_columns
+        shape = self.keeping.cut.limit, 6 + self.extra_columns
         if batch == 1:
             result = one_image(None)
         else:
@@ -114,22 +111,20 @@ class WholeBuilder:
         if self.extra_columns:
             columns.append(proposals.extras[kept.rows])
         table = concatenate(columns, axis=1) * (kept.rows >= 0)[:, None]
-        return concatenate([table, spread(0.0, self.keeping.limit, 6 + self.extra_columns)])[: self.keeping.limit]
+        return concatenate([table, spread(0.0, self.keeping.cut.limit, 6 + self.extra_columns)])[
+            : self.keeping.cut.limit
+        ]
 
     def _chosen(self, found: BoxWires, size: Wire) -> BoxWires:
         """Do what the chooser does: from the detector's ids to the model, and from that to the ids to report."""
-        model, renumbering, keys = self.chooser.model, self.chooser.renumbering, self.chooser._keys
-        if renumbering is not None:
-            keys = renumbering.inputs if len(renumbering.inputs) else None
-        known, count = labels_by_id(model, keys), len(model.detector_classes)
-        if ids := range(len(self.detector.classes)):
-            labels = look_up(np.array([known.get(key, count + key) for key in ids]), np.maximum(found.classes, 0))
+        model, ids = self.chooser.fitted, self.chooser.ids
+        count = len(model.links.detector)
+        if listed := len(self.detector.classes):
+            labels = look_up(ids.labels(np.arange(listed), count), np.maximum(found.classes, 0))
         else:
-            labels = labels_of(found.classes, known, count)
+            labels = labels_of(found.classes, dict(ids.table.T.tolist()), count)
         kept = post_process(model, replace(found, labels=labels), size, self.keeping)
-        if renumbering is None:
-            return kept
-        return replace(kept, classes=answered(kept, renumbering.outputs[: len(model.catalog)]))
+        return replace(kept, classes=answered(kept, ids.outputs)) if len(ids.outputs) else kept
 
     def _frame(self, pixels: Wire, size: Wire | None) -> FrameWires:
         preparation = self.detector.preparation

@@ -11,7 +11,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath, refuse_overwrite
 from boxwise._support.reading_options import TRUTH_OPTIONS
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.formats import converting
 from boxwise.formats.converting import check_output as check_output

@@ -11,14 +11,16 @@ import msgspec
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.text import some
+from boxwise.data.classes import positions_in
+from boxwise.data.conventions import to_corners
 from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.coco_columns import OWN_KEYS, Columns, Key, columns_of, decode_coco
 from boxwise.formats.coco_output import write as write
 from boxwise.formats.extras import as_derived
 from boxwise.formats.reading import LARGEST_ID, Hints, assemble, catalog_of_ids, utf8_bytes
 from boxwise.formats.shapes import turned_extents
-from boxwise.pairing.conventions import to_corners
-from boxwise.pairing.names import loose_stem, positions_in, some
+from boxwise.pairing.names import loose_stem
 
 
 class Image(msgspec.Struct, gc=False):

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from boxwise.data.conventions import from_corners, in_pixels
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.formats.extras import current_extras, short_decimals
-from boxwise.pairing.conventions import from_corners, in_pixels
 
 
 def write(boxes: BoxSet, path: Path) -> None:

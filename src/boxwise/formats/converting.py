@@ -11,12 +11,13 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath, staged
+from boxwise.data.classes import positions_in
 from boxwise.data.detections import BoxSet, Truth
 from boxwise.formats.images import image_sizes
 from boxwise.formats.reading import collector_paused
 from boxwise.formats.recognise import output_format
 from boxwise.pairing.moving import with_sizes
-from boxwise.pairing.names import positions_in, stem, without_suffix
+from boxwise.pairing.names import stem, without_suffix
 
 # Each split's boxes, and its image files if they are at hand.
 Splits = Mapping[str, tuple[Any, list[Path] | None]]

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from boxwise._support.errors import BoxwiseError
+from boxwise._support.text import some
 from boxwise.data.detections import BoxSet, Truth
 from boxwise.formats.columns import find_box, find_roles
 from boxwise.formats.frames import empty_images, from_frame, to_frame
 from boxwise.formats.reading import Hints, utf8_bytes
-from boxwise.pairing.names import some
 
 _SEPARATORS = ",;\t| "
 _MOST_TITLE_LINES = 50

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from boxwise.data.conventions import LARGEST_SHARE
 from boxwise.data.detections import BoxSet
-from boxwise.pairing.conventions import LARGEST_SHARE
 
 # What may stand before the x or y of a box's measure, as the "da" of "day" may not.
 _BEFORE = "(^|[^a-z]|(^|_)c|mid|min|max|cent(er|re)|box|bb)"

@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.text import some
+from boxwise.data.conventions import to_corners
 from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.formats.columns import find_box, find_roles, is_angle, plain
 from boxwise.formats.extras import as_derived, current_extras
 from boxwise.formats.reading import Hints, assemble, catalog_of_ids
-from boxwise.pairing.conventions import to_corners
-from boxwise.pairing.names import some
 
 # No leading zero: 0001 is a file's stem. A trailing .0 comes from a detector's float tensor.
 WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"

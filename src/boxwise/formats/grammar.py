@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.data.detections import BoxSet
 from boxwise.formats.listing import Listing
 from boxwise.formats.reading import Ambiguous, Hints

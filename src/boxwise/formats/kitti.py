@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from boxwise.data.conventions import to_corners
 from boxwise.data.detections import BoxSet
 from boxwise.formats.grammar import Check, TextFormat
 from boxwise.formats.listing import Listing
 from boxwise.formats.reading import Hints, ignored_in_every_class
 from boxwise.formats.words import Words, between, is_whole
-from boxwise.pairing.conventions import to_corners
 
 
 def _numbers_after_class(words: Words) -> int:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from boxwise.data.classes import positions_in
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog
 from boxwise.formats.images import files_under, image_sizes
 from boxwise.formats.reading import Hints, as_text, assemble, catalog_of_ids, first_line, no_such_split, read_bytes
-from boxwise.pairing.names import IMAGE_SUFFIXES, positions_in, without_suffix
+from boxwise.pairing.names import IMAGE_SUFFIXES, without_suffix
 
 if TYPE_CHECKING:
     from boxwise.formats.words import Words

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from boxwise.data.conventions import BOX_FORMATS, LARGEST_SHARE, to_corners
 from boxwise.data.detections import BoxSet
 from boxwise.formats import voc_results
 from boxwise.formats.grammar import Check, Lead, TextFormat, lead
 from boxwise.formats.listing import Listing
 from boxwise.formats.reading import Hints
 from boxwise.formats.words import Words, between
-from boxwise.pairing.conventions import BOX_FORMATS, LARGEST_SHARE, to_corners
 
 
 def _numbers_after_class(words: Words) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise.data.conventions import from_corners, in_pixels, to_corners
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
 from boxwise.formats.extras import short_decimals, track_ids
 from boxwise.formats.folders import file_stems, write_text
@@ -17,7 +18,6 @@ from boxwise.formats.listing import Listing
 from boxwise.formats.pixel_count import pixel_count
 from boxwise.formats.reading import MAX_FRAMES, Hints, assemble, catalog_of_ids, read_lines
 from boxwise.formats.words import Words, as_lines, is_whole
-from boxwise.pairing.conventions import from_corners, in_pixels, to_corners
 from boxwise.pairing.names import loose_stem
 
 _PEDESTRIAN = 1

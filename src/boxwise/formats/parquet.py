@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.data.classes import positions_in
 from boxwise.data.detections import BoxSet, Catalog, Detections, offsets_of
 from boxwise.data.origin import Origin
 from boxwise.formats.columns import find_roles
@@ -22,7 +23,6 @@ from boxwise.formats.frames import from_frame, to_frame
 from boxwise.formats.images import files_under
 from boxwise.formats.reading import LARGEST_ID, Hints
 from boxwise.pairing.moving import moved
-from boxwise.pairing.names import positions_in
 
 SUFFIXES = (".parquet", ".pq")
 _KEY = "boxwise"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxwise._support.errors import warn
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.formats.reading import Hints
 
 

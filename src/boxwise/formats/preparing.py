@@ -15,16 +15,17 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.reading_options import ReadingOptions
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise._support.text import some
+from boxwise.data.classes import match_class_names, positions_in
+from boxwise.data.conventions import Boxes, in_pixels
 from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
 from boxwise.formats.listing import read_names
 from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.reference import Reference, read_reference
 from boxwise.pairing.coco_classes import KNOWN_LISTS
-from boxwise.pairing.conventions import Boxes, in_pixels
 from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.moving import with_sizes
-from boxwise.pairing.names import match_class_names, positions_in, some
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

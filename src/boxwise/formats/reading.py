@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, library_reason, warn
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise._support.text import some
+from boxwise.data.classes import plain_class, positions_in
+from boxwise.data.conventions import are_shares
 from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
-from boxwise.pairing.conventions import are_shares
-from boxwise.pairing.names import plain_class, positions_in, some, stem, without_suffix
+from boxwise.pairing.names import stem, without_suffix
 
 # Ids are kept as int64, with room to add an offset.
 LARGEST_ID = 2**62

@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.data.detections import Catalog
 from boxwise.formats.images import image_sizes, list_images
 from boxwise.formats.listing import images_of

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
-from boxwise._support.spelling import either, setting
+from boxwise._support.settings import either, setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import MAX_SOURCES
 from boxwise.pairing import pair

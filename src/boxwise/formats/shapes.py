@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.text import some
+from boxwise.data.classes import positions_in
 from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.reading import Hints, assemble, ignored_in_every_class
-from boxwise.pairing.names import positions_in, some
 
 Corners = tuple[float, float, float, float]
 

@@ -14,7 +14,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise.data.classes import positions_in
+from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import BoxSet, Catalog, Truth
 from boxwise.formats.documents import parse_xml
 from boxwise.formats.extras import short_decimals
@@ -23,8 +25,7 @@ from boxwise.formats.images import files_under, image_size
 from boxwise.formats.pixel_count import pixel_count
 from boxwise.formats.reading import Hints, assemble, image_name, no_such_split, read_lines
 from boxwise.formats.shapes import turned_extents
-from boxwise.pairing.conventions import in_pixels
-from boxwise.pairing.names import IMAGE_SUFFIXES, loose_stem, positions_in, stem, without_suffix
+from boxwise.pairing.names import IMAGE_SUFFIXES, loose_stem, stem, without_suffix
 
 MAX_XML_BYTES = 32 << 20
 _CELLS = 8

@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise.data.conventions import LARGEST_SHARE, to_corners
 from boxwise.data.detections import BoxSet, Catalog, Detections
 from boxwise.formats.folders import write_text
 from boxwise.formats.grammar import Check, TextFormat
@@ -22,7 +23,6 @@ from boxwise.formats.pixel_count import pixel_count
 from boxwise.formats.reading import Hints, assemble
 from boxwise.formats.voc import pixel_indices
 from boxwise.formats.words import Words, as_lines, is_whole
-from boxwise.pairing.conventions import LARGEST_SHARE, to_corners
 from boxwise.pairing.names import IMAGE_SUFFIXES, without_suffix
 
 _PREFIX = re.compile(r"^(comp\d_([0-9a-f-]{36}_)?)?det_[A-Za-z0-9]+_")

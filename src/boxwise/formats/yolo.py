@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from boxwise._support.errors import BoxwiseError, warn
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise.data.classes import positions_in
+from boxwise.data.conventions import LARGEST_SHARE, from_corners, known_sizes, to_corners
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
 from boxwise.formats.extras import track_ids
 from boxwise.formats.folders import file_stems, write_text
@@ -16,8 +18,6 @@ from boxwise.formats.listing import Listing
 from boxwise.formats.reading import Hints
 from boxwise.formats.shapes import warn_of_rotation
 from boxwise.formats.words import Words, as_lines, is_whole
-from boxwise.pairing.conventions import LARGEST_SHARE, from_corners, known_sizes, to_corners
-from boxwise.pairing.names import positions_in
 
 # How many lines tell poses from polygons.
 _SAMPLE_LINES = 2000

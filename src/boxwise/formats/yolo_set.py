@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from boxwise._support.errors import BoxwiseError, warn
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog
 from boxwise.formats import text, yolo
 from boxwise.formats.folders import write_text

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
 from boxwise.grouping.families import Kinship, Names, numbered

@@ -2,91 +2,55 @@
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
-from boxwise._support.archive import Archive
 from boxwise.data.detections import Truth
 from boxwise.data.groups import Groups
 from boxwise.grouping.families import Kinship, Names
 from boxwise.grouping.likeness import Likeness, components
-from boxwise.grouping.sketch import OBJECTS, Sketch
+from boxwise.grouping.sketch import Sketch
 from boxwise.pairing.names import loose_stem
+from boxwise.runtime.summary import FittedImages
 
 # Each costs a model file some 25 bytes.
 _MOST_SKETCHED = 5000
 _STEPS = 4095
 
 
-@dataclass(frozen=True)
-class FittedImages:
-    """What a model keeps of its fitted images. Names are kept only as checksums.
+def fitted_images(truth: Truth, groups: Groups) -> FittedImages:
+    names, sketch = Names(truth.images.keys), Sketch.of(truth)
+    shared: set[object] = set(names.exported.values())
+    # A model for the same scenes is meant for their later frames.
+    if groups.same_scenes:
+        sketch = sketch.take(np.arange(0))
+    elif groups.basis:
+        shared |= set(Kinship.of(names, sketch.traits(), truth).keys.values())
+    sketched = sketch.boxes[:: len(sketch.boxes) // _MOST_SKETCHED + 1]
+    marks = np.union1d(fingerprints(truth), _checksums(map(repr, shared)))
+    return FittedImages(marks, np.rint(sketched * _STEPS).astype(np.uint16))
 
-    Attributes:
-        marks: the images' fingerprints, and the checksums of the names that their groups share.
-        objects: (images, OBJECTS, 4) uint16 corners of some images' largest objects, in steps of the image's size.
-    """
 
-    marks: np.ndarray
-    objects: np.ndarray
-
-    @classmethod
-    def of(cls, truth: Truth, groups: Groups) -> "FittedImages":
-        names, sketch = Names(truth.images.keys), Sketch.of(truth)
-        shared: set[object] = set(names.exported.values())
-        # A model for the same scenes is meant for their later frames.
-        if groups.same_scenes:
-            sketch = sketch.take(np.arange(0))
-        elif groups.basis:
-            shared |= set(Kinship.of(names, sketch.traits(), truth).keys.values())
-        sketched = sketch.boxes[:: len(sketch.boxes) // _MOST_SKETCHED + 1]
-        marks = np.union1d(fingerprints(truth), _checksums(map(repr, shared)))
-        return cls(marks, np.rint(sketched * _STEPS).astype(np.uint16))
-
-    @classmethod
-    def none(cls) -> "FittedImages":
-        return cls(np.empty(0, np.int64), np.empty((0, OBJECTS, 4), np.uint16))
-
-    def share_of(self, truth: Truth) -> float:
-        labelled = np.flatnonzero(truth.counts)
-        if not len(labelled):
-            return 0.0
-        truth = truth.take_images(labelled)
-        names, count = Names(truth.images.keys), len(labelled)
-        seen = np.isin(fingerprints(truth), self.marks)
-        originals: list = [names.exported.get(at) for at in range(count)]
-        for keys in [originals] + [names.families(dropped) for dropped in range(1, names.depth + 2)]:
-            seen |= np.isin(_checksums(map(repr, keys)), self.marks)
-        if seen.all() or not len(self.objects):
-            return float(seen.mean())
-        ours, theirs = Sketch.of(truth), self.objects.astype(np.float32) / _STEPS
-        both = Sketch(np.vstack([ours.boxes, theirs]), np.vstack([ours.used, theirs.any(axis=2)]))
-        links, certain = Likeness(both).links()
-        # A link by chance would condemn a whole sequence, so only certain ones cross from the fitted images.
-        scenes = components(len(both.used), links[:, certain | (links < count).all(axis=0)])
-        seen |= np.isin(scenes[:count], scenes[count:])
+def share_fitted_on(fitted: FittedImages, truth: Truth) -> float:
+    """Return the share of the truth's labelled images that are fitted ones, or in a group with one."""
+    labelled = np.flatnonzero(truth.counts)
+    if not len(labelled):
+        return 0.0
+    truth = truth.take_images(labelled)
+    names, count = Names(truth.images.keys), len(labelled)
+    seen = np.isin(fingerprints(truth), fitted.marks)
+    originals: list = [names.exported.get(at) for at in range(count)]
+    for keys in [originals] + [names.families(dropped) for dropped in range(1, names.depth + 2)]:
+        seen |= np.isin(_checksums(map(repr, keys)), fitted.marks)
+    if seen.all() or not len(fitted.objects):
         return float(seen.mean())
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {"fitted_images": self.marks, "fitted_objects": self.objects}
-
-    @classmethod
-    def from_archive(cls, archive: Archive) -> "FittedImages":
-        objects = cls.none().objects
-        if "fitted_objects" in archive.arrays:
-            objects = archive.array("fitted_objects", np.uint16, None, OBJECTS, 4)
-        return cls(archive.array("fitted_images", np.int64, None), objects)
-
-
-class RemembersImages:
-    """A model that can tell whether it was fitted on some images."""
-
-    _fitted: FittedImages
-
-    def share_fitted_on(self, truth: Truth) -> float:
-        """Return the share of the truth's labelled images that are fitted ones, or in a group with one."""
-        return self._fitted.share_of(truth)
+    ours, theirs = Sketch.of(truth), fitted.objects.astype(np.float32) / _STEPS
+    both = Sketch(np.vstack([ours.boxes, theirs]), np.vstack([ours.used, theirs.any(axis=2)]))
+    links, certain = Likeness(both).links()
+    # A link by chance would condemn a whole sequence, so only certain ones cross from the fitted images.
+    scenes = components(len(both.used), links[:, certain | (links < count).all(axis=0)])
+    seen |= np.isin(scenes[:count], scenes[count:])
+    return float(seen.mean())
 
 
 def fingerprints(truth: Truth) -> np.ndarray:

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise._support.text import some
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.grouping.families import numbered
-from boxwise.pairing.names import some
 
 
 class _Listing(msgspec.Struct):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from boxwise.grouping.sketch import OBJECTS, Sketch, gaps, reach
+from boxwise.grouping.sketch import Sketch, gaps, reach
+from boxwise.runtime.summary import OBJECTS
 
 # From a copy's box to that of an object which has moved between frames.
 _GAPS = np.array([0.015, 0.04, 0.1, 0.22, 0.45], np.float32)

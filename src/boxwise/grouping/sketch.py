@@ -6,12 +6,13 @@ import numpy as np
 
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.ops.suppress import nms_images, one_iou
+from boxwise.runtime.summary import OBJECTS
 
-OBJECTS, _DETECTIONS = 8, 6
 # Boxes that overlap more than this lie on one thing, and would count twice as evidence.
 _DISTINCT_IOU = 0.3
 # As a share of the image: a pixel's error must not change a small box's size much.
 _SMALL = 0.02
+_DETECTIONS = 6
 
 
 class Sketch(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.data.classes import ClassMap
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.joint.decision import BOX, PRESENCE
 from boxwise.joint.held_out import image_ap, presence_in
-from boxwise.layout.classes import ClassMap
 from boxwise.pairing.images import usual_lookup
 
 

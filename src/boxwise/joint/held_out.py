@@ -9,8 +9,8 @@ from boxwise.data.detections import Detections, Truth
 from boxwise.joint.decision import BOX, PRESENCE
 from boxwise.joint.inputs import shares_of, usable_objects
 from boxwise.joint.regions import Regions, best_rows, labels_among
-from boxwise.metrics.curves import Curve
 from boxwise.metrics.matching import match
+from boxwise.runtime.operating import Curve
 
 RECALLS = 101
 

@@ -8,18 +8,18 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise._support.text import some
+from boxwise.data.classes import ClassMap
+from boxwise.data.conventions import Boxes, in_pixels
 from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
 from boxwise.formats import find_images, read_detections, read_pair, read_truth
 from boxwise.formats.images import image_sizes
 from boxwise.formats.reference import files_of
-from boxwise.layout.classes import ClassMap
-from boxwise.layout.fit_input import labelled_positions
 from boxwise.pairing import pair
-from boxwise.pairing.conventions import Boxes, in_pixels
 from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.moving import with_sizes
-from boxwise.pairing.names import some
+from boxwise.training.fit_input import labelled_positions
 
 # Every class has a kernel and learns a weight for every other, so the cost grows with the square of this.
 MAX_CLASSES = 100

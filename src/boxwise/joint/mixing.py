@@ -10,8 +10,9 @@ import yaml
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
+from boxwise._support.text import some
+from boxwise.data.classes import match_class_names
 from boxwise.data.detections import Catalog
-from boxwise.pairing.names import match_class_names, some
 
 WEIGHTINGS = ("separate", "uniform", "cooccurrence", "correlation", "learned")
 _EXAMPLE = "dog: {dog: 0.6, person: 0.2, image: 0.2}"

@@ -14,11 +14,11 @@ from boxwise._support.archive import Archive, write_archive
 from boxwise._support.errors import BoxwiseError, import_extra, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import remark
-from boxwise._support.spelling import setting
-from boxwise._support.text import counted, printable, table
-from boxwise.data.detections import Catalog, Detections
+from boxwise._support.settings import setting
+from boxwise._support.text import counted, printable, some, table
+from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.grouping import Grouping, find_groups, with_copies
-from boxwise.grouping.fitted import FittedImages, RemembersImages
+from boxwise.grouping.fitted import fitted_images, share_fitted_on
 from boxwise.joint.codebook import AXES, Codebook
 from boxwise.joint.decision import BOX, PRESENCE, ScoreScale
 from boxwise.joint.findings import Findings
@@ -32,7 +32,8 @@ from boxwise.joint.sift import DESCRIPTOR_LENGTH
 from boxwise.joint.training import FOLDS, Classifiers, RegionExamples, train_classifiers
 from boxwise.joint.windows import weight_count
 from boxwise.joint.words import Bag, WordReader
-from boxwise.pairing.names import some
+from boxwise.runtime.file import NO_JOINT_EXPORT
+from boxwise.runtime.summary import FittedImages
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class _Header:
     grouping: str = ""
 
 
-class JointDetector(RemembersImages):
+class JointDetector:
     """Finds at most one box of each class in each image, from its pixels.
 
     Args:
@@ -212,7 +213,7 @@ class JointDetector(RemembersImages):
         self._baseline = answers.measure(np.stack([own_scores, own_scores], axis=2))
         self.catalog, self.image_count, self._codebook, self._windows = catalog, len(files), codebook, windows
         self._scale, self._references, self._scorers = scale, references, scorers
-        self._fitted, self.grouping = FittedImages.of(truth, grouped), str(grouped)
+        self._fitted, self.grouping = fitted_images(truth, grouped), str(grouped)
         return self
 
     def _train(
@@ -291,11 +292,13 @@ class JointDetector(RemembersImages):
         results = zip(self._scorers, chances, margins, strict=True)
         return {name: Findings(catalog, self.catalog, found, rows, sure, own) for name, sure, own in results}
 
+    def share_fitted_on(self, truth: Truth) -> float:
+        """Return the share of the truth's labelled images that are fitted ones, or in a group with one."""
+        return share_fitted_on(self._fitted, truth)
+
     def export(self, path: AnyPath, **options: Any) -> Any:
         """Say why a joint detector has no ONNX graph."""
-        from boxwise.export import export
-
-        return export(self, path, **options)
+        raise BoxwiseError(NO_JOINT_EXPORT)
 
     def save(self, path: AnyPath) -> None:
         """Write the model to a file, whole or not at all."""

@@ -10,7 +10,7 @@ import numpy as np
 from boxwise._support.archive import MAX_UNPACKED_BYTES
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.progress import progress, remark
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.joint.chi2 import chi2_distances, kernel_of
 from boxwise.joint.kernels import Kernels, NystromKernels, WholeKernels
 from boxwise.joint.regions import region_counts

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise._support.text import printable, table
-from boxwise.baselines.tuner import Tuner, best_boxes
+from boxwise.data.classes import in_classes, positions_in
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
 from boxwise.grouping import Grouping, find_groups
-from boxwise.layout.base import LayoutModel
-from boxwise.layout.links.fitting import link_classes
-from boxwise.layout.links.judging import in_classes
+from boxwise.layout.model import LayoutModel
 from boxwise.metrics.ranking import gain_intervals, mean_over_classes
 from boxwise.pairing import pair
-from boxwise.pairing.names import positions_in
+from boxwise.training.links.fitting import link_classes
+from boxwise.training.tuner import Tuner, best_boxes
 
 _FAMILIES = {
     "tuned NMS": "nms",

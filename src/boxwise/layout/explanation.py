@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from boxwise._jit.compiling import kernel
+from boxwise._jit.workspace import HEAP
 from boxwise._support.text import printable, table
-from boxwise.layout.batch import Batch
-from boxwise.layout.calibration import calibrated
-from boxwise.layout.relations import RELATIONS
-from boxwise.ops.geometry import box_at, iou
+from boxwise.data.batch import Batch
+from boxwise.ops.geometry import iou
+from boxwise.runtime.calibration import calibrated
+from boxwise.runtime.relations import RELATIONS
 
 Fate = Literal["kept", "suppressed", "excluded", "over quota", "below threshold", "past limit", "unlinked"]
 _PARTS_SHOWN = 8
@@ -98,12 +98,8 @@ class Explanation:
         return f"{printable(head)}\n" + table(("  step", "change", "score"), [start, *rows])
 
 
-@kernel
 def overlaps_with(boxes: np.ndarray, row: int, others: np.ndarray) -> np.ndarray:
-    overlaps = np.empty(len(others), np.float32)
-    for at, other in enumerate(others):
-        overlaps[at] = iou(box_at(boxes, row), box_at(boxes, other))
-    return overlaps
+    return iou(tuple(boxes[row]), tuple(boxes[others].T))
 
 
 def suppressor_of(batch: Batch, row: int, kept: np.ndarray, threshold: float, any_class: bool = False) -> int | None:
@@ -122,7 +118,7 @@ def relation_words(bits: int) -> str:
 class Outcome:
     """What a model did with one image: its candidates, whom the rules blame for each, and the rows that it kept.
 
-    Where the batch holds the proposals of links, `origins` has the input row of each.
+    The batch is past the links, and `origins` has the input row of each of its boxes.
     """
 
     batch: Batch
@@ -132,10 +128,10 @@ class Outcome:
     kept: set[int]
     floors: np.ndarray
     knots: np.ndarray
-    origins: np.ndarray | None = None
+    origins: np.ndarray
 
     def _input_row(self, row: int | None) -> Any:
-        return row if row is None or self.origins is None else int(self.origins[row])
+        return row if row is None else int(self.origins[row])
 
     @cached_property
     def _places(self) -> dict[int, int]:
@@ -162,7 +158,7 @@ class Outcome:
         return "past limit", "dropped: the image has enough better boxes", None
 
     def explain(self, row: int, account: Account) -> Explanation:
-        running = calibrated(np.cumsum([term.gain for term in account.terms]).astype(np.float32), self.knots)
+        running = calibrated(HEAP, np.cumsum([term.gain for term in account.terms]).astype(np.float32), self.knots)
         amounts, score = np.diff(running.astype(np.float64), prepend=0).tolist(), float(running[-1])
         given_score = float(self.batch.scores[row])
         parts = [

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import either, setting
+from boxwise._support.settings import either, setting
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 # One matching settles this many ranges, beside that of any size.

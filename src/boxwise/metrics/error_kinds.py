@@ -6,7 +6,8 @@ from enum import IntEnum
 import numpy as np
 
 from boxwise.data.detections import Detections, Truth
-from boxwise.metrics.matching import IOU_THRESHOLDS, Matches, best_overlap, match
+from boxwise.metrics.criteria import IOU_THRESHOLDS
+from boxwise.metrics.matching import Matches, best_overlap, match
 
 # Below this IoU a box is no attempt at the object.
 NEAR_IOU = 0.1

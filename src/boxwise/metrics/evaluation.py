@@ -10,16 +10,16 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise._support.threads import in_threads
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.metrics.confusion import Confusion, ThresholdCounts
 from boxwise.metrics.criteria import COCO, Criteria, Sizes
-from boxwise.metrics.curves import Curve, OperatingPoint
 from boxwise.metrics.matching import COCO_MAX_BOXES, Matches, counted_objects, match
 from boxwise.metrics.ordering import best_first_in_images, best_first_overall, grouped
 from boxwise.metrics.ranking import RECALL_LEVELS, average_precisions, mean_over_classes
 from boxwise.metrics.result import Evaluation
+from boxwise.runtime.operating import Curve, OperatingPoint
 
 _WORTH_THREADS = 50_000
 

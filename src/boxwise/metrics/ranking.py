@@ -1,7 +1,6 @@
 """Average precision from matched boxes that are sorted once, and its bootstrap over groups of images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,10 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.threads import image_spans, in_threads
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
-from boxwise.metrics.matching import ALL_THRESHOLDS, COCO_MAX_BOXES, IOU_THRESHOLDS, Matches, match
+from boxwise.metrics.criteria import IOU_THRESHOLDS
+from boxwise.metrics.matching import ALL_THRESHOLDS, COCO_MAX_BOXES, Matches, match
 from boxwise.metrics.ordering import best_first_overall, grouped
+from boxwise.runtime.summary import Gain
 
 # The recalls at which each protocol reads the precision. VOC 2012 takes the area under the whole curve.
 RECALL_LEVELS = {"coco": np.linspace(0, 1, 101), "voc07": np.arange(11) / 10, "voc12": np.empty(0)}
@@ -135,18 +136,6 @@ class Ranking:
         """Return AP and AP50 over the chosen classes (positions, or a mask) that have objects. NaN if none has."""
         by_threshold = mean_over_classes(self.class_ap(weights), classes)
         return float(by_threshold.mean()), float(by_threshold[0])
-
-
-@dataclass(frozen=True)
-class Gain:
-    """A difference in AP and in AP50, each with its interval, on the scale from 0 to 1."""
-
-    ap: float
-    low: float
-    high: float
-    ap50: float
-    low50: float
-    high50: float
 
 
 def gain_interval(ours: Ranking, baseline: Ranking, classes: Classes = None, **resampling: Any) -> Gain:

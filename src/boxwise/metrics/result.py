@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from boxwise.metrics.confusion import Confusion
-from boxwise.metrics.curves import Curve, OperatingPoint
+from boxwise.runtime.operating import Curve, OperatingPoint
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel
 from boxwise._jit.lanes import WIDTH, bits, lowest_bit
+from boxwise._jit.workspace import HEAP
 from boxwise.data.detections import Truth
 from boxwise.ops.geometry import Box
 from boxwise.ops.spatial import GROUP, Index, boxes_from, build_index, find_leaves
@@ -16,7 +17,7 @@ _SHORT_RUN = 256
 
 @kernel
 def _with_tree(boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> Index:
-    return build_index(boxes, scores, groups)
+    return build_index(HEAP, boxes, scores, groups)
 
 
 class TruthIndex(NamedTuple):

@@ -8,10 +8,11 @@ import numpy as np
 from boxwise._jit.compiling import kernel
 from boxwise._jit.lanes import WIDTH, bits, highest, load, lowest_bit, store, where
 from boxwise._jit.values import Number, formula
+from boxwise._jit.workspace import HEAP, Workspace, empty
 from boxwise._support.errors import BoxwiseError
-from boxwise.data.arrays import Kept, as_array, as_labels, checked, offsets_for
+from boxwise.data.arrays import Kept, as_array, as_labels, checked
 from boxwise.ops.geometry import area, iou
-from boxwise.ops.spatial import GROUP, SCORE, best_first, box_in, boxes_from, build_index, find_leaves
+from boxwise.ops.spatial import GROUP, SCORE, box_in, boxes_from, build_index, find_leaves, ranked_in
 from boxwise.ops.suppress import one_iou
 
 
@@ -38,11 +39,10 @@ def fuse(
             by default, only the sources in `sources` count, each with the weight 1.
     """
     boxes, scores, classes = checked(boxes, scores, classes, 0.0, 1.0)
-    each, trusts = _weights_of(as_array(sources, "sources"), weights, len(scores))
+    each, listed = _weights_of(as_array(sources, "sources"), weights, len(scores))
     weighted = np.where(scores >= min_score, scores * each, np.float32(0))
-    totals = np.array([[len(trusts), sum(trusts)]], np.float32)
-    offsets, threshold = offsets_for(len(scores)), float(one_iou(float(iou))[0])
-    rows, fused, merged, _ = fuse_images(boxes, weighted, as_labels(classes), offsets, totals, threshold, len(scores))
+    totals, threshold = (np.float32(len(listed)), np.float32(sum(listed))), float(one_iou(float(iou))[0])
+    rows, fused, merged, _ = fused_rows(HEAP, boxes, weighted, as_labels(classes), totals, threshold, len(scores))
     return Kept(fused, merged, classes[rows], rows)
 
 
@@ -71,63 +71,58 @@ def fused_score(summed: Number, members: Number, sources: Number, weight: Number
 
 
 @kernel
-def fuse_images(
+def fused_rows(
+    work: Workspace,
     boxes: np.ndarray,
     scores: np.ndarray,
     labels: np.ndarray,
-    offsets: np.ndarray,
-    totals: np.ndarray,
+    totals: tuple[np.float32, np.float32],
     threshold: float,
     limit: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return each image's best clusters: their best rows, boxes and scores. Then, for every row, its cluster's best.
+    """Return one image's best clusters: their best rows, boxes and scores. Then, for every row, its cluster's best.
 
-    `scores` are weighted already; a box with 0 is left out. `totals` has each image's count and weight of sources.
+    `scores` are weighted already; a box with 0 is left out. `totals` are the count and the weight of the sources.
     """
-    most, count = offsets[-1] - offsets[0], 0
-    rows, leaders = np.empty(most, np.int64), np.empty(len(scores), np.int64)
-    fused, merged = np.empty((most, 4), np.float32), np.empty(most, np.float32)
-    for image in range(len(offsets) - 1):
-        start, stop = offsets[image], offsets[image + 1]
-        index = build_index(boxes[start:stop], scores[start:stop], labels[start:stop])
-        cells = index.cells
-        # A cluster lives in the slot of its best box: its mean box, its sum of scores and its count of boxes.
-        clusters, slots, made = np.empty((6, cells.shape[1]), np.float32), np.empty(stop - start, np.int64), 0
-        for row in range(6):
-            for at in range(0, cells.shape[1], WIDTH):
-                store(clusters, row, at, 0.0)
-        # The farthest that an edge has moved from where the index has it.
-        drift = np.float32(0)
-        for slot in index.by_score:
-            box, group, score = box_in(cells, slot), cells[GROUP, slot], cells[SCORE, slot]
-            home, best = slot, np.float32(threshold)
-            leaders[start + index.rows[slot]] = -1
-            if not (score > 0 and area(box) > 0):
-                continue
-            reach = box[0] - drift, box[1] - drift, box[2] + drift, box[3] + drift
-            first, last = find_leaves(index, reach, group, group)
-            for found in range(first, last):
-                at = index.queue[found]
-                overlaps = where(load(cells, GROUP, at) == group, iou(box, boxes_from(clusters, at)), 0.0)
-                if bits(overlaps > best):
-                    best = highest(overlaps)
-                    home = at + lowest_bit(bits(overlaps == best))
-            slots[made] = slot
-            made += home == slot
-            leaders[start + index.rows[slot]] = start + index.rows[home]
-            clusters[4, home] += score
-            clusters[5, home] += 1
-            for edge in range(4):
-                clusters[edge, home] += (cells[edge, slot] - clusters[edge, home]) * (score / clusters[4, home])
-                drift = max(drift, abs(clusters[edge, home] - cells[edge, home]))
-        final = np.empty(made, np.float32)
-        for at in range(made):
-            final[at] = fused_score(clusters[4, slots[at]], clusters[5, slots[at]], totals[image, 0], totals[image, 1])
-        order = best_first(final)
-        for place in range(min(made, limit)):
-            slot = slots[order[place]]
-            rows[count], merged[count] = start + index.rows[slot], final[order[place]]
-            for edge in range(4):
-                fused[count, edge] = clusters[edge, slot]
-            count += 1
-    return rows[:count], fused[:count], merged[:count], leaders
+    index, leaders = build_index(work, boxes, scores, labels), empty(work, len(scores), np.int64)
+    cells, slots, made = index.cells, empty(work, len(scores), np.int64), 0
+    # A cluster lives in the slot of its best box: its mean box, its sum of scores and its count of boxes.
+    clusters = empty(work, (6, cells.shape[1]), np.float32)
+    for row in range(6):
+        for at in range(0, cells.shape[1], WIDTH):
+            store(clusters, row, at, 0.0)
+    # The farthest that an edge has moved from where the index has it.
+    drift = np.float32(0)
+    for slot in index.by_score:
+        box, group, score = box_in(cells, slot), cells[GROUP, slot], cells[SCORE, slot]
+        home, best = slot, np.float32(threshold)
+        leaders[index.rows[slot]] = -1
+        if not (score > 0 and area(box) > 0):
+            continue
+        reach = box[0] - drift, box[1] - drift, box[2] + drift, box[3] + drift
+        first, last = find_leaves(index, reach, group, group)
+        for found in range(first, last):
+            at = index.queue[found]
+            overlaps = where(load(cells, GROUP, at) == group, iou(box, boxes_from(clusters, at)), 0.0)
+            if bits(overlaps > best):
+                best = highest(overlaps)
+                home = at + lowest_bit(bits(overlaps == best))
+        slots[made] = slot
+        made += home == slot
+        leaders[index.rows[slot]] = index.rows[home]
+        clusters[4, home] += score
+        clusters[5, home] += 1
+        for edge in range(4):
+            clusters[edge, home] += (cells[edge, slot] - clusters[edge, home]) * (score / clusters[4, home])
+            drift = max(drift, abs(clusters[edge, home] - cells[edge, home]))
+    final = empty(work, made, np.float32)
+    for at in range(made):
+        final[at] = fused_score(clusters[4, slots[at]], clusters[5, slots[at]], totals[0], totals[1])
+    rows = ranked_in(work, final)[:limit]
+    fused, merged = empty(work, (len(rows), 4), np.float32), empty(work, len(rows), np.float32)
+    for place in range(len(rows)):
+        slot = slots[rows[place]]
+        rows[place], merged[place] = index.rows[slot], final[rows[place]]
+        for edge in range(4):
+            fused[place, edge] = clusters[edge, slot]
+    return rows, fused, merged, leaders

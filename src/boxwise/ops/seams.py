@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from boxwise._jit.compiling import inlined, kernel
+from boxwise._jit.compiling import inlined
 from boxwise._jit.values import Number, formula
 from boxwise.data.sources import EVERYWHERE
-from boxwise.ops.geometry import Box, box_at
+from boxwise.ops.geometry import Box
 
 # An edge this near to a seam, in pixels or as a share of the box's side, may be where the detector's sight ended.
 CUT_PIXELS, CUT_SHARE = 2.5, 0.03
 # A window's edge within this many pixels of the image's border is that border.
 BORDER_PIXELS = 1.0
-# `seam_bits` has bit k where the box's edge k (x1, y1, x2, y2) is cut, and this one where its window has a seam.
-CUT, ON_TILE = 15, 16
 _NO_END = float(EVERYWHERE[2])
 
 
@@ -51,14 +49,8 @@ def size_seen(windows: np.ndarray, size: np.ndarray) -> tuple[float, float]:
     return width, height
 
 
-@kernel
-def seam_bits(boxes: np.ndarray, windows: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Return a uint8 for each row, set between `offsets`."""
-    flags = np.empty(len(boxes), np.uint8)
-    for image in range(len(sizes)):
-        start, stop = offsets[image], offsets[image + 1]
-        size = size_seen(windows[start:stop], sizes[image])
-        for row in range(start, stop):
-            left, top, right, bottom = cut_edges(box_at(boxes, row), box_at(windows, row), size)
-            flags[row] = left + 2 * top + 4 * right + 8 * bottom + ON_TILE * on_tile(box_at(windows, row), size)
-    return flags
+@formula
+def seam_factor(box: Box, window: Box, size: tuple[Number, Number], seam: Number, tiles: Number) -> Number:
+    """Return the seam method's factor for a score: `seam` if the box is cut, and `tiles` if it is on a tile."""
+    left, top, right, bottom = cut_edges(box, window, size)
+    return np.where(left | top | right | bottom, seam, 1.0) * np.where(on_tile(window, size), tiles, 1.0)

@@ -14,6 +14,7 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel, step
 from boxwise._jit.lanes import WIDTH, bits, count_true, highest, lane, load, lowest_bit, padded, splat, store, where
+from boxwise._jit.workspace import HEAP, Workspace, empty, release, used
 from boxwise.ops.geometry import Box, box_at
 
 # Rows of `Index.cells`. GROUP numbers the image's classes from 0; RANK is 0 for the best score.
@@ -42,7 +43,7 @@ class Index(NamedTuple):
 
 
 @step
-def sorted_by(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
+def sorted_by(work: Workspace, keys: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Return `order` stably sorted by `keys[order]`, which have 32 bits. It reuses `order`.
 
     A radix sort over the bits that vary. Each key travels with its row, so that every pass reads in order.
@@ -52,7 +53,7 @@ def sorted_by(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
         varying |= (keys[at] ^ keys[0]) << _ROW_BITS
     for at in range(len(order)):
         order[at] |= keys[np.uint64(order[at])] << _ROW_BITS
-    spare, starts = np.empty(len(order), np.int64), np.empty(257, np.int64)
+    spare, starts = empty(work, len(order), np.int64), empty(work, 257, np.int64)
     while varying:
         shift = lowest_bit(varying)
         digits = (varying >> shift) & 255
@@ -94,22 +95,27 @@ def _order_by_counting(scores: np.ndarray, order: np.ndarray, table: np.ndarray)
             order[int(lane(ranks, at - first))] = at
 
 
-@kernel
 def best_first(scores: np.ndarray) -> np.ndarray:
     """Return the positions of float32 scores, highest first, ties in order."""
-    order, ordered = np.empty(len(scores), np.int64), True
+    return ranked_in(HEAP, scores)
+
+
+@kernel
+def ranked_in(work: Workspace, scores: np.ndarray) -> np.ndarray:
+    """As `best_first`."""
+    order, ordered = empty(work, len(scores), np.int64), True
     for at in range(len(scores) - 1):
         ordered &= scores[at] >= scores[at + 1]
     if not ordered and len(scores) <= _FEW_SCORES:
-        _order_by_counting(scores, order, np.empty((2, padded(len(scores))), np.float32))
+        _order_by_counting(scores, order, empty(work, (2, padded(len(scores))), np.float32))
         return order
-    keys = np.empty(len(scores), np.int64)
+    keys = empty(work, len(scores), np.int64)
     for at in range(len(scores)):
         # Adding zero turns −0 into 0. A float's bits sort as its size does.
         pattern = np.int64(np.float32(scores[at] + np.float32(0)).view(np.int32))
         keys[at] = pattern & 0xFFFFFFFF if pattern < 0 else 0x7FFFFFFF - pattern
         order[at] = at
-    return order if ordered else sorted_by(keys, order)
+    return order if ordered else sorted_by(work, keys, order)
 
 
 def _hilbert_steps() -> np.ndarray:
@@ -172,35 +178,36 @@ def bound_leaves(cells: np.ndarray, nodes: np.ndarray) -> None:
 
 
 @step
-def empty_index(count: int) -> Index:
+def empty_index(work: Workspace, count: int) -> Index:
     """Return an index with room for `count` boxes, to be filled and then bounded."""
     slots, node_count = max(padded(count), WIDTH), 1
     while (node_count * (WIDTH - 1) + 1) * WIDTH < slots:
         node_count = node_count * WIDTH + 1
-    cells = np.empty((_CELL_ROWS, slots), np.float32)
+    cells = empty(work, (_CELL_ROWS, slots), np.float32)
     for row in range(_CELL_ROWS):
         store(cells, row, slots - WIDTH, -1.0 if row == GROUP else 0.0)
-    nodes = np.empty((_NODE_ROWS, node_count * WIDTH), np.float32)
-    queue = np.empty(node_count + slots // WIDTH, np.int64)
+    nodes = empty(work, (_NODE_ROWS, node_count * WIDTH), np.float32)
+    queue = empty(work, node_count + slots // WIDTH, np.int64)
     for leaf in range(slots // WIDTH):
         queue[leaf] = leaf * WIDTH
-    return Index(cells, nodes, np.empty(count, np.int64), np.empty(count, np.int64), queue)
+    return Index(cells, nodes, empty(work, count, np.int64), empty(work, count, np.int64), queue)
 
 
 @step
-def build_index(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Index:
+def build_index(work: Workspace, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Index:
     """Index one image: float32 boxes and scores, and int32 labels of any value."""
     count = len(scores)
-    index, ranked = empty_index(count), best_first(scores)
-    keys, ranks = np.empty(count, np.int64), np.empty(count, np.int64)
+    index = empty_index(work, count)
+    mark, ranked = used(work), ranked_in(work, scores)
+    keys, ranks = empty(work, count, np.int64), empty(work, count, np.int64)
     for rank in range(count):
         ranks[np.uint64(ranked[rank])] = rank
     if count > _FEW_BOXES:
         _order_in_space(boxes, keys)
-        ranked = sorted_by(keys, ranked)
+        ranked = sorted_by(work, keys, ranked)
     for at in range(count):
         keys[at] = labels[at] & 0xFFFFFFFF
-    order, cells, group, last_key = sorted_by(keys, ranked), index.cells, np.float32(-1), -1
+    order, cells, group, last_key = sorted_by(work, keys, ranked), index.cells, np.float32(-1), -1
     for slot in range(count):
         row = np.uint64(order[slot])
         group, last_key = group + np.float32(keys[row] != last_key), keys[row]
@@ -210,6 +217,7 @@ def build_index(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> In
     for slot in range(count):
         index.by_score[np.uint64(np.int32(cells[RANK, slot]))] = slot
     bound_leaves(cells, index.nodes)
+    release(work, mark)
     return index
 
 
@@ -269,12 +277,12 @@ def find_worse_of_class(index: Index, slot: int) -> tuple[int, int]:
 
 
 @step
-def new_tournament(index: Index) -> np.ndarray:
+def new_tournament(work: Workspace, index: Index) -> np.ndarray:
     """Return a tree, shaped as the index's, that finds the highest of one value per slot.
 
     Every value starts at −∞. `enter` sets a leaf's values and `winner` finds the highest.
     """
-    tournament = np.empty((1, index.nodes.shape[1]), np.float32)
+    tournament = empty(work, (1, index.nodes.shape[1]), np.float32)
     for at in range(0, tournament.shape[1], WIDTH):
         store(tournament, 0, at, -np.inf)
     return tournament
@@ -306,3 +314,14 @@ def winner(tournament: np.ndarray, table: np.ndarray, row: int) -> int:
     slot = (node - node_count) * WIDTH
     holders = bits(load(table, row, slot) == best)
     return slot + lowest_bit(holders) if holders else -1
+
+
+@inlined
+def last_at_most(ordered: np.ndarray, first: int, stop: int, key: int) -> int:
+    """Return the last position from `first` to before `stop` whose item is at most `key`, or else `first`."""
+    remaining = stop - first
+    while remaining > 1:
+        half = remaining >> 1
+        first += half * (ordered[np.uint64(first + half)] <= key)
+        remaining -= half
+    return first

@@ -12,6 +12,7 @@ import numpy as np
 from boxwise._jit.compiling import inlined, kernel, step
 from boxwise._jit.lanes import WIDTH, bits, load, lowest_bit, splat, store, total, where
 from boxwise._jit.values import Number, formula
+from boxwise._jit.workspace import HEAP, Workspace, empty
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.arrays import Kept, as_array, as_labels, checked, offsets_for
 from boxwise.ops.geometry import iou
@@ -51,10 +52,7 @@ def soft_nms(boxes: Any, scores: Any, classes: Any = None, sigma: float = 0.5, m
     boxes, scores, classes = checked(boxes, scores, classes, 0.0, 1.0)
     if not sigma > 0 or math.isnan(min_score):
         raise BoxwiseError(f"sigma is {sigma} and min_score is {min_score}. Give numbers, with sigma above 0.")
-    offsets = offsets_for(len(scores))
-    rows, lowered = soft_nms_images(
-        boxes, scores, as_labels(classes), offsets, float(sigma), float(min_score), len(scores)
-    )
+    rows, lowered = soft_nms_rows(HEAP, boxes, scores, as_labels(classes), float(sigma), float(min_score), len(scores))
     return Kept(boxes.take(rows, axis=0), lowered, classes[rows], rows)
 
 
@@ -68,8 +66,7 @@ def box_vote(boxes: Any, scores: Any, classes: Any, kept: Any, iou: float = 0.75
     kept = as_array(kept, "kept indices")
     if kept.ndim != 1 or (kept.size and not (kept.dtype.kind in "iu" and 0 <= kept.min() <= kept.max() < len(scores))):
         raise BoxwiseError(f"kept must list indices into the {len(scores)} boxes, as nms returns them.")
-    offsets = offsets_for(len(scores))
-    return vote_images(boxes, scores, as_labels(classes), offsets, kept.astype(np.int64), threshold)
+    return voted(HEAP, boxes, scores, as_labels(classes), kept.astype(np.int64), threshold)
 
 
 @lru_cache
@@ -81,21 +78,22 @@ def one_iou(threshold: float) -> np.ndarray:
 
 
 @step
-def survivors(index: Index, labels: np.ndarray, thresholds: np.ndarray, limit: int) -> np.ndarray:
+def survivors(work: Workspace, index: Index, labels: np.ndarray, thresholds: np.ndarray, limit: int) -> np.ndarray:
     """Return the slots of the best `limit` boxes that NMS keeps.
 
     `thresholds` has an IoU for each label. Its last item serves all other labels.
     """
-    kept, dropped = np.empty(len(index.rows), np.int64), np.empty(index.cells.shape[1] // WIDTH, np.int64)
+    kept, dropped = empty(work, len(index.rows), np.int64), empty(work, index.cells.shape[1] // WIDTH, np.int64)
     for leaf in range(len(dropped)):
         dropped[leaf] = 0
     # Class by class, a large image stays in the processor's cache. But a low limit could then not end the work early.
     by_class = len(kept) > _BOXES_IN_CACHE and limit > len(kept) // 4
     order = index.by_score
     if by_class:
+        copied = empty(work, len(order), np.int64)
         for slot in range(len(kept)):
-            kept[slot] = index.cells[GROUP, slot]
-        order = sorted_by(kept, order.copy())
+            kept[slot], copied[slot] = index.cells[GROUP, slot], order[slot]
+        order = sorted_by(work, kept, copied)
     count = _suppress(index, order, labels, thresholds, len(kept) if by_class else limit, kept, dropped)
     if by_class:
         for leaf in range(len(dropped)):
@@ -145,20 +143,28 @@ def _suppress(
     return count
 
 
+@step
+def nms_rows(
+    work: Workspace, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, ious: np.ndarray, limit: int
+) -> np.ndarray:
+    """Return the best `limit` rows of one image that NMS keeps. `ious` is as `survivors` takes its thresholds."""
+    index = build_index(work, boxes, scores, labels)
+    rows = survivors(work, index, labels, ious, limit)
+    for at in range(len(rows)):
+        rows[at] = index.rows[np.uint64(rows[at])]
+    return rows
+
+
 @kernel
 def nms_images(
     boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, offsets: np.ndarray, ious: np.ndarray, limit: int
 ) -> np.ndarray:
-    """Return the rows that NMS keeps, at most `limit` for each image between `offsets`.
-
-    `ious` is as `survivors` takes its thresholds.
-    """
+    """As `nms_rows`, for each image between `offsets`."""
     rows, count = np.empty(offsets[-1] - offsets[0], np.int64), 0
     for image in range(len(offsets) - 1):
         start, stop = offsets[image], offsets[image + 1]
-        index = build_index(boxes[start:stop], scores[start:stop], labels[start:stop])
-        for slot in survivors(index, labels[start:stop], ious, limit):
-            rows[count] = start + index.rows[slot]
+        for row in nms_rows(HEAP, boxes[start:stop], scores[start:stop], labels[start:stop], ious, limit):
+            rows[count] = start + row
             count += 1
     return rows[:count]
 
@@ -170,69 +176,56 @@ def decay(overlap: Number, sigma: Number) -> Number:
 
 
 @kernel
-def soft_nms_images(
-    boxes: np.ndarray,
-    scores: np.ndarray,
-    labels: np.ndarray,
-    offsets: np.ndarray,
-    sigma: float,
-    min_score: float,
-    limit: int,
+def soft_nms_rows(
+    work: Workspace, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, sigma: float, floor: float, limit: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows that Soft-NMS keeps, and their lowered scores."""
-    rows, count = np.empty(offsets[-1] - offsets[0], np.int64), 0
-    lowered = np.empty((1, len(rows)), np.float32)[0]
-    for image in range(len(offsets) - 1):
-        start, stop = offsets[image], offsets[image + 1]
-        index = build_index(boxes[start:stop], scores[start:stop], labels[start:stop])
-        cells, tournament = index.cells, new_tournament(index)
-        for at in range(0, cells.shape[1], WIDTH):
-            store(cells, SCORE, at, where(load(cells, GROUP, at) >= 0.0, load(cells, SCORE, at), -np.inf))
+    """Return the rows of one image that Soft-NMS keeps, and their lowered scores."""
+    rows, lowered, count = empty(work, len(scores), np.int64), empty(work, len(scores), np.float32), 0
+    index = build_index(work, boxes, scores, labels)
+    cells, tournament = index.cells, new_tournament(work, index)
+    for at in range(0, cells.shape[1], WIDTH):
+        store(cells, SCORE, at, where(load(cells, GROUP, at) >= 0.0, load(cells, SCORE, at), -np.inf))
+        enter(tournament, at, load(cells, SCORE, at))
+    for _ in range(min(limit, len(scores))):
+        slot = winner(tournament, cells, SCORE)
+        if slot < 0 or cells[SCORE, slot] < np.float32(floor):
+            break
+        rows[count], lowered[count] = index.rows[slot], cells[SCORE, slot]
+        count += 1
+        box, group = box_in(cells, slot), cells[GROUP, slot]
+        cells[SCORE, slot] = -np.inf
+        enter(tournament, slot - slot % WIDTH, load(cells, SCORE, slot - slot % WIDTH))
+        first, last = find_leaves(index, box, group, group)
+        for found in range(first, last):
+            at = index.queue[found]
+            overlap = where(load(cells, GROUP, at) == group, iou(box, boxes_from(cells, at)), 0.0)
+            store(cells, SCORE, at, load(cells, SCORE, at) * decay(overlap, sigma))
             enter(tournament, at, load(cells, SCORE, at))
-        for _ in range(limit):
-            slot = winner(tournament, cells, SCORE)
-            if slot < 0 or cells[SCORE, slot] < np.float32(min_score):
-                break
-            rows[count], lowered[count] = start + index.rows[slot], cells[SCORE, slot]
-            count += 1
-            box, group = box_in(cells, slot), cells[GROUP, slot]
-            cells[SCORE, slot] = -np.inf
-            enter(tournament, slot - slot % WIDTH, load(cells, SCORE, slot - slot % WIDTH))
-            first, last = find_leaves(index, box, group, group)
-            for found in range(first, last):
-                at = index.queue[found]
-                overlap = where(load(cells, GROUP, at) == group, iou(box, boxes_from(cells, at)), 0.0)
-                store(cells, SCORE, at, load(cells, SCORE, at) * decay(overlap, sigma))
-                enter(tournament, at, load(cells, SCORE, at))
     return rows[:count], lowered[:count]
 
 
 @kernel
-def vote_images(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, offsets: np.ndarray, rows: np.ndarray, threshold: float
+def voted(
+    work: Workspace, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, rows: np.ndarray, threshold: float
 ) -> np.ndarray:
-    """Return the voted box for each of `rows`, which come image by image."""
-    voted, done = np.empty((len(rows), 4), np.float32), 0
-    for image in range(len(offsets) - 1):
-        start, stop = offsets[image], offsets[image + 1]
-        index = build_index(boxes[start:stop], scores[start:stop], labels[start:stop])
-        cells, slots = index.cells, np.empty(stop - start, np.int64)
-        for slot in range(len(slots)):
-            slots[index.rows[slot]] = slot
-        while done < len(rows) and rows[done] < stop:
-            slot = slots[rows[done] - start]
-            box, group = box_in(cells, slot), cells[GROUP, slot]
-            mass = x1 = y1 = x2 = y2 = splat(0.0)
-            first, last = find_leaves(index, box, group, group)
-            for found in range(first, last):
-                at = index.queue[found]
-                others = boxes_from(cells, at)
-                voting = (iou(box, others) >= max(threshold, 1e-30)) & (load(cells, GROUP, at) == group)
-                weight = where(voting, load(cells, SCORE, at), 0.0)
-                mass += weight
-                x1, y1 = x1 + weight * (others[0] - box[0]), y1 + weight * (others[1] - box[1])
-                x2, y2 = x2 + weight * (others[2] - box[2]), y2 + weight * (others[3] - box[3])
-            for edge, pull in enumerate((total(x1), total(y1), total(x2), total(y2))):
-                voted[done, edge] = box[edge] + pull / max(total(mass), 1e-30)
-            done += 1
-    return voted
+    """Return the voted box for each of one image's `rows`."""
+    moved, index = empty(work, (len(rows), 4), np.float32), build_index(work, boxes, scores, labels)
+    cells, slots = index.cells, empty(work, len(scores), np.int64)
+    for slot in range(len(slots)):
+        slots[index.rows[slot]] = slot
+    for place in range(len(rows)):
+        slot = slots[rows[place]]
+        box, group = box_in(cells, slot), cells[GROUP, slot]
+        mass = x1 = y1 = x2 = y2 = splat(0.0)
+        first, last = find_leaves(index, box, group, group)
+        for found in range(first, last):
+            at = index.queue[found]
+            others = boxes_from(cells, at)
+            voting = (iou(box, others) >= max(threshold, 1e-30)) & (load(cells, GROUP, at) == group)
+            weight = where(voting, load(cells, SCORE, at), 0.0)
+            mass += weight
+            x1, y1 = x1 + weight * (others[0] - box[0]), y1 + weight * (others[1] - box[1])
+            x2, y2 = x2 + weight * (others[2] - box[2]), y2 + weight * (others[3] - box[3])
+        for edge, pull in enumerate((total(x1), total(y1), total(x2), total(y2))):
+            moved[place, edge] = box[edge] + pull / max(total(mass), 1e-30)
+    return moved

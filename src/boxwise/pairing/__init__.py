@@ -6,11 +6,11 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.settings import one_of
+from boxwise._support.text import some
+from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.boxes import refuse_misread_boxes
 from boxwise.pairing.classes import ClassLookup, Votes, require_same_classes, settle_classes
-from boxwise.pairing.conventions import in_pixels
-from boxwise.pairing.evidence import beats_chance, share
 from boxwise.pairing.images import (
     ImageLookup,
     refuse_shuffled_images,
@@ -20,7 +20,7 @@ from boxwise.pairing.images import (
     with_empty_images,
 )
 from boxwise.pairing.moving import moved, with_sizes
-from boxwise.pairing.names import some
+from boxwise.pairing.samples import beats_chance, share
 
 
 @dataclass(frozen=True)

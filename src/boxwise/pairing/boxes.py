@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise.data.conventions import BOX_FORMATS, from_corners, to_corners
 from boxwise.data.detections import Detections, Truth
-from boxwise.pairing.conventions import BOX_FORMATS, from_corners, to_corners
-from boxwise.pairing.evidence import Sample, clearly_better, share
+from boxwise.pairing.samples import Sample, clearly_better, share
 
 # Misread boxes do not land this often, even on large objects.
 _CONVINCING = 0.75

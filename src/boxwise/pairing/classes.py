@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
-from boxwise._support.spelling import either, setting
+from boxwise._support.settings import either, setting
+from boxwise._support.text import some
+from boxwise.data.classes import match_class_names, positions_in
 from boxwise.data.detections import Catalog, Detections, Merger, Renaming, Truth
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES, KNOWN_LISTS
-from boxwise.pairing.evidence import clearly_better, share
-from boxwise.pairing.names import match_class_names, positions_in, some
+from boxwise.pairing.samples import clearly_better, share
 
 # For each of the truth's classes, the id that the detector gives it, or None if it has none.
 Numbering = tuple[int | None, ...]

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import either, setting
+from boxwise._support.settings import either, setting
+from boxwise._support.text import some
+from boxwise.data.classes import positions_in
 from boxwise.data.detections import Catalog, Detections, Truth
-from boxwise.pairing.evidence import CONVINCING, Sample, draw_sample, fit_other_images, share
-from boxwise.pairing.names import loose_stem, match_image_names, positions_in, some
+from boxwise.pairing.names import loose_stem, match_image_names
+from boxwise.pairing.samples import CONVINCING, Sample, draw_sample, fit_other_images, share
 
 # A detector may find nothing in a few labelled images. Beyond this share, their names have probably changed.
 _MOST_UNDETECTED = 0.2

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
+from boxwise._support.text import some
+from boxwise.data.classes import match_class_names, positions_in
+from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
 from boxwise.data.origin import Origin
 from boxwise.data.sources import (
@@ -20,9 +23,7 @@ from boxwise.data.sources import (
     window_columns,
     windows_of,
 )
-from boxwise.pairing.conventions import in_pixels
 from boxwise.pairing.images import usual_lookup
-from boxwise.pairing.names import match_class_names, positions_in, some
 
 
 def join_sources(parts: Mapping[str, Detections]) -> Detections:

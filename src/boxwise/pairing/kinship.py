@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from boxwise.data.classes import plain_class
 from boxwise.pairing.coco_classes import COCO_NAMES
-from boxwise.pairing.names import plain_class
 
 # Each starts with COCO's name.
 _SYNONYMS = (

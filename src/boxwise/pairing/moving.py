@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from boxwise.data.conventions import Boxes
 from boxwise.data.detections import offsets_of
-from boxwise.pairing.conventions import Boxes
 
 
 def moved(boxes: Boxes, where: np.ndarray, **changes: Any) -> Boxes:

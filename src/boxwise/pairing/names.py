@@ -1,14 +1,12 @@
 """When two spellings name the same image or class."""
 
-import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from itertools import repeat
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.data.classes import positions_in
 from boxwise.pairing.respelling import as_uploaded, without_upload_prefixes
 
 IMAGE_SUFFIXES = tuple(f".{kind}" for kind in "jpg jpeg png bmp tif tiff webp gif ppm pgm jp2 jfif mpo avif".split())  # noqa: SIM905
@@ -39,12 +37,6 @@ def loose_stem(name: str) -> str:
 
 def _folder(name: str) -> str:
     return "".join(path_parts(name)[-2:-1]).casefold() if "/" in name or "\\" in name else ""
-
-
-def positions_in(keys: Sequence[Any], known: Sequence[Any]) -> np.ndarray:
-    """Return each key's position in `known`, or -1."""
-    places = dict(zip(known, range(len(known)), strict=True))
-    return np.fromiter(map(places.get, keys, repeat(-1)), np.int64, len(keys))
 
 
 def match_image_names(names: Sequence[str], known: Sequence[str], source: str, other: str) -> np.ndarray:
@@ -121,32 +113,3 @@ def _closest(name: str, choices: Sequence[str]) -> list[int]:
     scores = [likeness(choice) for choice in choices]
     best = max(scores)
     return [at for at, score in enumerate(scores) if score == best]
-
-
-def match_class_names(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """Return each class's position in `known`, or -1. Case, spaces and underscores count only where they must."""
-    where = positions_in(names, known)
-    free = set(range(len(known))) - set(where.tolist())
-    loose = _unique(plain_class, {at: known[at] for at in free})
-    for key, at in _unique(plain_class, {at: names[at] for at in np.flatnonzero(where < 0).tolist()}).items():
-        where[at] = loose.get(key, -1)
-    return where
-
-
-def plain_class(name: str) -> str:
-    """A class's name without case and separators. A single letter keeps its case, for detectors of text."""
-    text = re.sub(r"\s|(?<=\w)[_-](?=\w)", "", unicodedata.normalize("NFKC", name))
-    return text.casefold() if len(text) > 1 else text
-
-
-def _unique(key: Callable[[str], str], names: dict[int, str]) -> dict[str, int]:
-    """Map each key that only one name has to that name's position."""
-    groups: dict[str, list[int]] = {}
-    for at, name in names.items():
-        groups.setdefault(key(name), []).append(at)
-    return {shared: group[0] for shared, group in groups.items() if len(group) == 1}
-
-
-def some(keys: Sequence[object], count: int = 4) -> str:
-    """List the first few keys, for a message."""
-    return ", ".join(str(key)[:80] for key in keys[:count]) + (", ..." if len(keys) > count else "")

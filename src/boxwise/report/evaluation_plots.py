@@ -9,9 +9,9 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath, staged
 from boxwise.joint.pictures import short_label
-from boxwise.metrics.curves import Curve
 from boxwise.metrics.result import Evaluation
 from boxwise.report.plots import AFTER, AS_TYPED, BEFORE, LOWERS, legend_above, tidy
+from boxwise.runtime.operating import Curve
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

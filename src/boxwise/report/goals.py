@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from boxwise.layout.operating import parse_goal
-from boxwise.metrics.curves import OperatingPoint
 from boxwise.report.study import Side, Study
+from boxwise.runtime.operating import OperatingPoint, parse_goal
 
 _GOALS = (
     "best F1",

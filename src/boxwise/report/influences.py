@@ -8,11 +8,11 @@ import numpy as np
 from boxwise._jit.compiling import kernel
 from boxwise._jit.lanes import lane, splat
 from boxwise.data.detections import Catalog
-from boxwise.layout.base import LayoutModel
-from boxwise.layout.links.judging import past_links
-from boxwise.layout.relations import ABOVE, BELOW, FAR, NEAR, NEXT_TO, ON_TOP, OVERLAP, OVERLAP_IOU, RELATIONS, place
+from boxwise.layout.model import LayoutModel
 from boxwise.ops.geometry import box_at, iou
 from boxwise.report.runs import ROW, Run, quietly
+from boxwise.runtime.applying import proposals_in
+from boxwise.runtime.relations import ABOVE, BELOW, FAR, NEAR, NEXT_TO, ON_TOP, OVERLAP, OVERLAP_IOU, RELATIONS, place
 
 # Here each pair of boxes has just one of the seven relations: NEAR means a corner, and ON_TOP excludes OVERLAP.
 GRID = np.pad([[NEAR, ABOVE, NEAR], [NEXT_TO, ON_TOP, NEXT_TO], [NEAR, BELOW, NEAR]], 1, constant_values=FAR)
@@ -139,7 +139,7 @@ def measured_influences(model: LayoutModel, run: Run) -> Influences:
     Weights would not tell: the learned model also reads a box's neighbours through its networks.
     """
     if model.links:
-        model, proposals = past_links(model, run.found)
+        model, proposals = model.of(model.fitted.past_links), proposals_in(model.fitted, run.found)
         proposals = replace(proposals, extras=proposals.extras | {ROW: np.arange(len(proposals))})
         run = replace(run, found=proposals, after=model.apply(proposals, max_boxes=run.limit, if_unlike="model"))
     found, after = run.found, run.after

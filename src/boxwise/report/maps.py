@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.layout.relations import OVERLAP
 from boxwise.report.influences import GRID, Influences
 from boxwise.report.wording import PLACES, relation_sentence, signed
+from boxwise.runtime.relations import OVERLAP
 
 # Keeps the maps of a model with thousands of classes to a few megabytes.
 _MOST_PAIRS = 40_000

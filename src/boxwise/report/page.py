@@ -11,12 +11,10 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath, staged
 from boxwise._support.progress import progress
-from boxwise._support.spelling import setting
-from boxwise._support.text import counted
+from boxwise._support.settings import setting
+from boxwise._support.text import counted, some
 from boxwise.data.detections import Detections, Truth
 from boxwise.grouping import Grouping
-from boxwise.metrics.curves import Curve
-from boxwise.pairing.names import some
 from boxwise.report import plots, wording
 from boxwise.report.gallery import make_gallery
 from boxwise.report.goals import goal_rows
@@ -26,6 +24,7 @@ from boxwise.report.scenes import BLANK, COLOURS, MOST_MARKS
 from boxwise.report.shares import source_shares
 from boxwise.report.study import Study
 from boxwise.report.svg import as_svg
+from boxwise.runtime.operating import Curve
 
 
 def check_path(path: AnyPath) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.text import some
 from boxwise.formats import find_images
 from boxwise.formats.images import open_image
 from boxwise.pairing.images import usual_lookup
-from boxwise.pairing.names import some
 from boxwise.report.study import Study
 
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.data.classes import ClassMap
 from boxwise.joint.pictures import short_label
-from boxwise.layout.classes import ClassMap
-from boxwise.layout.links.stage import Link
-from boxwise.layout.relations import FAR, OVERLAP
-from boxwise.layout.rules import ClassKey
 from boxwise.report.influences import GRID, Influences
 from boxwise.report.photos import open_photo, photo_files
 from boxwise.report.scenes import BLANK, COLOURS, frame_of, label_places, side_marks, truth_marks
 from boxwise.report.study import Study
 from boxwise.report.wording import signed
+from boxwise.runtime.links import Link
+from boxwise.runtime.relations import FAR, OVERLAP
+from boxwise.runtime.rules import ClassKey
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,15 +11,15 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, BoxwiseWarning
 from boxwise._support.files import AnyPath
-from boxwise._support.spelling import setting
-from boxwise.baselines.tuner import usual_limit
+from boxwise._support.settings import setting
+from boxwise.data.classes import in_classes
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.data.sources import source_extras, source_keywords
-from boxwise.layout.base import LayoutModel
-from boxwise.layout.links.judging import in_classes
+from boxwise.layout.model import LayoutModel
 from boxwise.ops.suppress import nms
 from boxwise.pairing import pair
 from boxwise.pairing.classes import in_labelled_classes
+from boxwise.training.tuner import usual_limit
 
 if TYPE_CHECKING:
     from boxwise.joint.model import JointDetector

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxwise.data.classes import in_classes
 from boxwise.data.sources import sources_of
-from boxwise.layout.links.judging import in_classes
 from boxwise.metrics.error_kinds import Kind
 from boxwise.report.runs import quietly
 from boxwise.report.study import Study

@@ -10,6 +10,8 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
+from boxwise._support.text import some
+from boxwise.data.classes import ClassMap
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import sources_of
 from boxwise.formats import read_truth
@@ -17,17 +19,17 @@ from boxwise.formats.recognise import recognise
 from boxwise.formats.yolo_set import DataSet
 from boxwise.grouping import Grouping, find_groups
 from boxwise.grouping.fitted import fingerprints
-from boxwise.layout.base import LayoutModel
-from boxwise.layout.classes import ClassMap
-from boxwise.layout.links.stage import Links
-from boxwise.layout.rules import ClassKey
-from boxwise.metrics.curves import Curve, OperatingPoint, Reliability, class_curves, pooled_curve, reliability
+from boxwise.layout.model import LayoutModel
+from boxwise.metrics.curves import Reliability, class_curves, pooled_curve, reliability
 from boxwise.metrics.error_kinds import Errors, Kind, errors_by_kind
 from boxwise.metrics.matching import Matches, match
-from boxwise.metrics.ranking import Gain, Ranking, gain_interval, mean_over_classes
-from boxwise.pairing.names import some
+from boxwise.metrics.ranking import Ranking, gain_interval, mean_over_classes
 from boxwise.report.influences import Influences, measured_influences, weighed_influences
 from boxwise.report.runs import ROW, quietly, run_joint, run_layout
+from boxwise.runtime.links import Links
+from boxwise.runtime.operating import Curve, OperatingPoint
+from boxwise.runtime.rules import ClassKey
+from boxwise.runtime.summary import Gain
 
 # Where no box is a hit, and so no threshold is better than another.
 _NO_POINT = OperatingPoint(0.5, 0.0, 0.0, 0.0)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath, refuse_overwrite
+from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections, Truth
 from boxwise.formats import check_output, read_detections, read_pair, write_detections
 from boxwise.formats.images import files_under
@@ -19,7 +20,6 @@ from boxwise.formats.recognise import recognise
 from boxwise.metrics.evaluation import Scoring
 from boxwise.metrics.result import Evaluation
 from boxwise.pairing import pair
-from boxwise.pairing.conventions import in_pixels
 from boxwise.stream.as_fitted import as_fitted, numbered
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def read_for_fit(
     detections: Any, truth: AnyPath, *, reading: Mapping[str, Any] | None = None, seed: int = 0
 ) -> tuple[Detections, Truth]:
     """Read and pair both. Of Parquet with more boxes than `fit` uses, read a random sample of the images."""
-    from boxwise.layout.fit_input import MAX_FIT_BOXES
+    from boxwise.training.fit_input import MAX_FIT_BOXES
 
     reading = {**(reading or {}), "linking": True}
     if table := _large_table(detections, MAX_FIT_BOXES):

@@ -17,6 +17,8 @@ from boxwise.formats import parquet, write_detections
 from boxwise.formats.delimited import spreadsheet_safe
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import to_frame
+from boxwise.layout.model import LayoutModel
+from boxwise.runtime.applying import stand_in
 from boxwise.stream.as_fitted import numbered
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, outline_of
@@ -37,10 +39,10 @@ def apply_table(
     with runner_on(scheduler) as runner, _scratch_beside(output) as scratch:
         outline = outline_of(table, runner, reading)
         batches = Batches(outline, runner, scratch)
-        if hasattr(model, "stand_in"):
+        if isinstance(model, LayoutModel):
             # Settled once and here, so that all batches fare alike, and warnings do not end in a worker's log.
             for first in islice(batches, 1):
-                model = model.stand_in(first.load(outline.decoding), options.get("if_unlike", "stop")) or model
+                model = stand_in(model.fitted, first.load(outline.decoding), options.get("if_unlike", "stop")) or model
             options = options | {"if_unlike": "model"}
         model = numbered(model, reading)
         example, shared = model.apply(outline.listing, **options), (outline.decoding, model, options)

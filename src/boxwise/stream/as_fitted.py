@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from boxwise._support.progress import remark
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.data.detections import Detections, ReadWith
 from boxwise.formats.preparing import Options, file_suffix
 

@@ -16,9 +16,9 @@ import polars as pl
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise._support.progress import remark
+from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections, Truth, offsets_of
 from boxwise.formats.frames import corners_and_scores
-from boxwise.pairing.conventions import in_pixels
 from boxwise.stream.outline import FIRST, LABEL, PLACE, STOP, Decoding, Outline, paired_outline
 from boxwise.stream.running import Runner
 from boxwise.stream.table import ORDINAL, Table

@@ -16,12 +16,12 @@ import polars as pl
 from boxwise._support.files import AnyPath
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Detections, Truth, offsets_of
 from boxwise.metrics.confusion import ThresholdCounts
-from boxwise.metrics.curves import Curve
 from boxwise.metrics.evaluation import Outcomes, Scoring
 from boxwise.metrics.matching import Matches
 from boxwise.metrics.ordering import descending_keys, image_precedence
 from boxwise.metrics.result import Evaluation
 from boxwise.pairing.classes import require_same_classes
+from boxwise.runtime.operating import Curve
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, Pile, paired_outline
 from boxwise.stream.running import runner_on

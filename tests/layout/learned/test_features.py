@@ -4,6 +4,7 @@ from math import log
 
 import numpy as np
 import pytest
+from boxwise.layout.learned.views import by_views
 from hypothesis import given, settings
 from merged import tiles
 from obvious import areas, intersections, ious, scenes
@@ -11,20 +12,21 @@ from obvious import areas, intersections, ious, scenes
 import boxwise
 from boxwise.data.batch import Batch
 from boxwise.data.source_map import SourceMap
-from boxwise.layout.learned.features import LOCAL_TERMS, ONE_SOURCE
-from boxwise.layout.learned.network import Network
-from boxwise.layout.learned.pipeline import SEARCH, Pipeline
-from boxwise.layout.learned.source_features import SEVERAL_SOURCES
-from boxwise.layout.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Scene, Standing
-from boxwise.layout.learned.trust import fit_trust
-from boxwise.layout.learned.views import NO_TRUST, by_views
-from boxwise.layout.learned.weights import Weights
-from boxwise.layout.relations import PAIR_TERMS, PairTable, meet
+from boxwise.runtime.learned import SEARCH
+from boxwise.runtime.learned.features import LOCAL_TERMS, ONE_SOURCE
+from boxwise.runtime.learned.merging import NO_SOURCE_SCORES
+from boxwise.runtime.learned.network import Network
+from boxwise.runtime.learned.source_features import SEVERAL_SOURCES
+from boxwise.runtime.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Scene, Standing
+from boxwise.runtime.learned.weights import Weights
+from boxwise.runtime.relations import PAIR_TERMS, PairTable, meet
+from boxwise.runtime.run import learned_runner, trace_of
+from boxwise.training.learned.source_scores import fit_source_scores
 
 
-def traced(batch, mix=None, trust=NO_TRUST):
+def traced(batch, mix=None, source_scores=NO_SOURCE_SCORES):
     """Run a model that mixes the edge terms by `mix`, and whose gain is the detector's log-odds."""
-    declared = SEVERAL_SOURCES if len(trust) else ONE_SOURCE
+    declared = SEVERAL_SOURCES if len(source_scores) else ONE_SOURCE
     weights = Weights(
         np.full(301, 0.5, np.float32),
         np.zeros(301, np.int64),
@@ -32,9 +34,9 @@ def traced(batch, mix=None, trust=NO_TRUST):
         Network.linear(len(declared.edge_inputs), 4, np.zeros(len(declared.edge_terms)) if mix is None else mix),
         Network.linear(len(declared.evidence), 1, 4.0 * (np.array(declared.score_terms) == "log-odds")),
         PairTable.empty(300),
-        trust,
+        source_scores,
     )
-    return Pipeline(weights, 2000).traced(batch, edges=True)
+    return trace_of(learned_runner(weights, 2000), batch, edges=True)
 
 
 def one_image(boxes, scores, labels, size=(500, 500)):
@@ -81,10 +83,10 @@ def assert_rows(table, subject, features):
         np.testing.assert_allclose(row, np.broadcast_to(subject[feature], row.shape), 1e-3, 2e-3, err_msg=name)
 
 
-def assert_inputs_are_their_formulas(batch, declared, trust=NO_TRUST):
+def assert_inputs_are_their_formulas(batch, declared, source_scores=NO_SOURCE_SCORES):
     mix = np.random.default_rng(0).normal(0, 0.3, len(declared.edge_terms))
-    (rows, refined, _), trace = traced(batch, mix, trust)
-    batch, views = by_views(batch, trust) if len(trust) else (batch, None)
+    (rows, refined, _), trace = traced(batch, mix, source_scores)
+    batch, views = by_views(batch, source_scores) if len(source_scores) else (batch, None)
     it, inputs = dense(batch, rows, views), trace.edges.reshape(4, -1, len(rows))
     for edge in it.edges:
         assert_rows(inputs[edge.number], edge, declared.edge_inputs)
@@ -104,9 +106,9 @@ def test_every_input_of_the_networks_is_its_formula(scene, size):
 def test_every_input_of_a_model_of_several_sources_is_its_formula():
     found, truth = tiles(20)
     found = SourceMap.fit(found, truth).settled(found)
-    trust = fit_trust(found, truth, 2)
+    source_scores = fit_source_scores(found, truth, 2)
     for image in np.flatnonzero(found.counts):
-        assert_inputs_are_their_formulas(Batch.of(found.take_images([image])), SEVERAL_SOURCES, trust)
+        assert_inputs_are_their_formulas(Batch.of(found.take_images([image])), SEVERAL_SOURCES, source_scores)
 
 
 @given(scenes(most=200).filter(lambda scene: len(scene[1])))

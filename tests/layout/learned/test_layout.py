@@ -11,8 +11,8 @@ from synthetic import made_up
 
 import boxwise
 from boxwise import BoxwiseError, BoxwiseWarning, Catalog, Layout
-from boxwise.baselines.hand_made import HandMade
 from boxwise.metrics.matching import match
+from boxwise.runtime.hand_made import HandMade
 
 
 @pytest.fixture(scope="module")

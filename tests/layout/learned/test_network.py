@@ -4,8 +4,8 @@ import numba
 import numpy as np
 import pytest
 
-from boxwise.layout.learned.descent import Descent, Samples
-from boxwise.layout.learned.network import Network, contributions, forward
+from boxwise.runtime.learned.network import Network, contributions, forward
+from boxwise.training.learned.descent import Descent, Samples
 from boxwise.training.recipe import Shrinkage
 
 

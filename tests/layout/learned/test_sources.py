@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from boxwise.layout.learned.views import by_views
 from hypothesis import given
 from hypothesis import strategies as st
 from merged import detector, ensemble, tiles
@@ -14,10 +15,10 @@ import boxwise
 from boxwise import Layout, join_sources
 from boxwise.data.batch import Batch
 from boxwise.data.sources import sources_of, windows_of
-from boxwise.layout.learned.trust import fit_trust
-from boxwise.layout.learned.views import LEADER_IOU, TRUST_TERMS, by_views
+from boxwise.runtime.learned.merging import LEADER_IOU, SOURCE_TERMS
+from boxwise.training.learned.source_scores import fit_source_scores
 
-AS_GIVEN = np.tile(np.eye(1, len(TRUST_TERMS) + 1, dtype=np.float32), (6, 1))
+AS_GIVEN = np.tile(np.eye(1, len(SOURCE_TERMS) + 1, dtype=np.float32), (6, 1))
 
 
 def ap(kept, truth):
@@ -102,7 +103,7 @@ def test_a_poor_source_is_trusted_less_and_many_sources_share_channels():
         return join_sources({f"d{at}": detector(truth, 9 * seed + at, blur) for at, blur in enumerate(blurs)}), truth
 
     model, (found, truth) = Layout().fit(*made(0)), made(1)
-    trust = fit_trust(model.sources.settled(found), truth, 6)
-    assert trust[::2, -1][:2].tolist() == [0, 0] and trust[:, -1].max() == 3
+    source_scores = fit_source_scores(model.sources.settled(found), truth, 6)
+    assert source_scores[::2, -1][:2].tolist() == [0, 0] and source_scores[:, -1].max() == 3
     good = found.take(sources_of(found).index == 0)
     assert ap(model.apply(found), truth) > ap(boxwise.tune(good, truth).apply(good), truth)

@@ -9,10 +9,10 @@ import boxwise
 from boxwise import BoxwiseError, Catalog, Detections, Layout, MaxMarginLayout
 from boxwise.data.batch import Batch
 from boxwise.data.groups import Groups
-from boxwise.layout.links.fitting import link_classes
-from boxwise.layout.links.stage import Links, LinksHeader
-from boxwise.layout.links.table import LARGEST, LEADS, OVERSIZE, SLOPE, TERM_COUNT, LinkTable
 from boxwise.pairing import pair
+from boxwise.runtime.link_table import LARGEST, LEADS, OVERSIZE, SLOPE, TERM_COUNT, LinkTable
+from boxwise.runtime.links import Links, LinksHeader
+from boxwise.training.links.fitting import link_classes
 
 
 @pytest.fixture(scope="module")

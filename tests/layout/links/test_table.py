@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from boxwise import Catalog
+from boxwise._support.text import table as named
 from boxwise.data.batch import Batch
-from boxwise.layout.links import table as named
-from boxwise.layout.links.stage import Links, LinksHeader
-from boxwise.layout.links.table import INFORMS, LEADS, RENAMES, LinkTable
+from boxwise.runtime.link_table import INFORMS, LEADS, RENAMES, LinkTable
+from boxwise.runtime.links import Links, LinksHeader
 
 DETECTED, LABELS = 6, 4
 

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 import boxwise
 from boxwise import Catalog, Detections, Truth
 from boxwise.layout.max_margin.cutting_planes import Plane, minimise
-from boxwise.layout.max_margin.inference import RANK_ALL, UNTIL_NO_GAIN, Windows
+from boxwise.layout.max_margin.inference import RANK_ALL, Windows
 from boxwise.layout.max_margin.losses import loss_changes, true_windows
 from boxwise.layout.max_margin.problem import Examples, LayoutProblem
 from boxwise.layout.max_margin.weights import WeightSpace
-from boxwise.layout.relations import RELATIONS, PairTable
+from boxwise.runtime.linear import UNTIL_NO_GAIN
+from boxwise.runtime.relations import RELATIONS, PairTable
 
 seeds = st.integers(0, 10_000)
 CLASSES = 3

@@ -7,7 +7,7 @@ from synthetic import made_up
 
 import boxwise
 from boxwise import BoxwiseError, Catalog, Detections, MaxMarginLayout, Truth
-from boxwise.baselines.hand_made import HandMade
+from boxwise.runtime.hand_made import HandMade
 
 
 @pytest.fixture(scope="module")

@@ -10,13 +10,13 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
-from boxwise._support.spelling import either
+from boxwise._support.settings import either
 from boxwise._support.threads import thread_count
 from boxwise.adapters.classes import ClassNames, catalog_of, names_by_id
 from boxwise.adapters.finder import BoxFinder, checked_size
 from boxwise.adapters.onnx import description
-from boxwise.adapters.onnx.layouts import detr, yolo
-from boxwise.adapters.onnx.layouts.base import OutputLayout
+from boxwise.adapters.onnx.forms import detr, yolo
+from boxwise.adapters.onnx.forms.base import OutputLayout
 from boxwise.adapters.onnx.pixels import COLOURS, Preparation
 from boxwise.adapters.onnx.session import Outputs, Session
 from boxwise.adapters.onnx.whole import METADATA_KEY, already_final

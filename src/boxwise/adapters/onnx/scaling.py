@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise._support.threads import in_threads
 from boxwise.adapters.collecting import collected
 from boxwise.adapters.onnx.detector import Detector

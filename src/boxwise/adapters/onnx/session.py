@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError, import_extra
-from boxwise._support.spelling import either
+from boxwise._support.settings import either
 from boxwise.adapters.raw import Size
 
 Outputs = dict[str, np.ndarray]

@@ -16,8 +16,8 @@ from boxwise.adapters.onnx.description import mentions
 from boxwise.adapters.onnx.pixels import Preparation
 from boxwise.adapters.onnx.session import Session
 from boxwise.adapters.raw import Frame, RawBoxes, Size
+from boxwise.data.conventions import to_corners
 from boxwise.data.origin import Origin
-from boxwise.pairing.conventions import to_corners
 
 METADATA_KEY = "boxwise_whole_graph"
 OUTPUT = "output0"

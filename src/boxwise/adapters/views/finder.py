@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise._support.threads import in_threads
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.raw import RawBoxes, Size, size_of
 from boxwise.adapters.views.looks import Look, looks_at
-from boxwise.data.source_map import SourceMap
-from boxwise.data.views import Views
+from boxwise.data.origin import Views
+from boxwise.runtime.fitted import Fitted
 
 
 class ViewFinder(BoxFinder):
@@ -62,11 +62,11 @@ def _joined(parts: list[RawBoxes]) -> RawBoxes:
     return parts[0]._replace(**joined)
 
 
-def views_for(model: Any, names: Any, tile_size: Size | int | None, overlap: float | None) -> Views:
+def views_for(model: Fitted | None, names: Any, tile_size: Size | int | None, overlap: float | None) -> Views:
     """Return the views to run: those asked for, and by default the model's. A model can do with fewer than it knows."""
     if model is None:
         return Views.of(names, tile_size, overlap)
-    sources = getattr(model, "sources", SourceMap())
+    sources = model.sources
     if sources.views is None and sources.names:
         raise BoxwiseError(
             f"The model merges {', '.join(sources.names)}, which are not views of one detector. "
@@ -79,10 +79,10 @@ def views_for(model: Any, names: Any, tile_size: Size | int | None, overlap: flo
             f"The model was fitted without the view {min(unknown)}. Fit it with {setting('views', str(views))}."
         )
     # Where the fit found one source best alone, the other passes would be thrown away.
-    if names is None and (weights := getattr(getattr(model, "chosen", None), "weights", None)):
-        return views.giving(name for name, weight in zip(sources.names, weights, strict=True) if weight)
+    if names is None and model.left_out:
+        return views.giving(set(sources.names) - set(model.left_out))
     return views
 
 
-def with_views(finder: BoxFinder, views: Views, model: Any, at_once: int = 1) -> BoxFinder:
-    return ViewFinder(finder, views, at_once) if views.names or getattr(model, "sources", None) else finder
+def with_views(finder: BoxFinder, views: Views, model: Fitted | None, at_once: int = 1) -> BoxFinder:
+    return ViewFinder(finder, views, at_once) if views.names or (model and model.sources) else finder

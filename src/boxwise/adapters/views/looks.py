@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.spelling import setting
+from boxwise._support.settings import setting
 from boxwise.adapters.raw import RawBoxes, Size
+from boxwise.data.origin import SOURCE_OF, WHOLE, Views
 from boxwise.data.sources import EVERYWHERE
-from boxwise.data.views import SOURCE_OF, WHOLE, Views
 from boxwise.ops.seams import cut_edges
 
 Window = tuple[int, int, int, int]

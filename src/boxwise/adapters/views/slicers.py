@@ -12,9 +12,8 @@ from boxwise.adapters.collecting import Images, collect
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.raw import RawBoxes, Size, size_of
 from boxwise.data.detections import Detections
-from boxwise.data.origin import Origin
+from boxwise.data.origin import SOURCE_OF, WHOLE, Origin
 from boxwise.data.sources import EVERYWHERE
-from boxwise.data.views import SOURCE_OF, WHOLE
 
 # The data field that holds a box's tile, as seen from the box's own corner, which the slicer then moves.
 _TILE_FIELD = "boxwise_tile"

@@ -13,8 +13,8 @@ from boxwise._support.progress import remark
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.views.finder import ViewFinder
 from boxwise.data.detections import Detections
+from boxwise.data.origin import WHOLE, Views
 from boxwise.data.sources import sources_of
-from boxwise.data.views import WHOLE, Views
 from boxwise.formats.images import open_image
 from boxwise.training.choosing import overturns
 

@@ -7,12 +7,13 @@ import numpy as np
 from PIL.Image import Image
 
 from boxwise._support.files import AnyPath
-from boxwise.adapters.choosing import Chooser, box_model
+from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.opening import open_detector
 from boxwise.adapters.raw import RawBoxes, Size
 from boxwise.adapters.views.finder import views_for, with_views
 from boxwise.adapters.views.slicers import Slicer
+from boxwise.runtime.file import fitted_of
 
 
 class Viewer:
@@ -38,13 +39,13 @@ class Viewer:
         overlap: float | None = None,
         **keeping: Any,
     ) -> None:
-        self.model = box_model(model)
+        self.model = fitted_of(model)
         self.views = views_for(self.model, views, tile_size, overlap)
         if isinstance(detector, str | os.PathLike):
-            detector = open_detector(detector, like=getattr(self.model, "origin", None))
+            detector = open_detector(detector, like=self.model.fingerprint.origin)
         self._finder = detector if isinstance(detector, Slicer) else with_views(detector, self.views, self.model)
         self._choose = Chooser(self.model, detector.classes, **keeping)
-        self._choose.guard.check(detector.origin)
+        self._choose.check(detector.origin)
 
     def __call__(self, image: AnyPath | Image | np.ndarray) -> RawBoxes:
         """Return the `boxes`, `scores`, `classes` and `sources` of a file, a Pillow image or a uint8 RGB array."""

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwise.baselines.hand_made import HandMade
+from boxwise._jit.workspace import HEAP
+from boxwise.data.classes import ClassMap
 from boxwise.data.detections import Detections, Truth
-from boxwise.layout.calibration import calibrated, fit_calibration
-from boxwise.layout.classes import ClassMap
 from boxwise.metrics.matching import match
 from boxwise.pairing import pair
+from boxwise.runtime.calibration import calibrated
+from boxwise.runtime.hand_made import HandMade
+from boxwise.training.calibration import fit_calibration
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class MultiClassNMS:
         scores = np.empty_like(found.scores)
         for label, known in enumerate(self.classes.of_catalog(found.classes)):
             rows = found.labels == label
-            scores[rows] = calibrated(found.scores[rows], self.knots[min(known, len(self.knots) - 1)])
+            scores[rows] = calibrated(HEAP, found.scores[rows], self.knots[min(known, len(self.knots) - 1)])
         return replace(found, scores=scores)
 
     def apply(self, found: Detections, max_boxes: int = 100) -> Detections:

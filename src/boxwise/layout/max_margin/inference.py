@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel, step
+from boxwise._jit.workspace import HEAP
 from boxwise._support.errors import warn
 from boxwise.layout.max_margin.energy import Energy
 from boxwise.layout.max_margin.exact import max_marginals
 from boxwise.layout.max_margin.losses import window_numbers
-from boxwise.layout.relations import PairTable
-from boxwise.layout.search import ACTOR, EFFECT, EVENT_COLUMNS, FINAL, GAIN, TARGET, WEIGHTS, Search, greedy_search
 from boxwise.ops.geometry import box_at
 from boxwise.ops.spatial import Index, build_index
+from boxwise.runtime.linear import UNTIL_NO_GAIN
+from boxwise.runtime.relations import PairTable
+from boxwise.runtime.search import ACTOR, EFFECT, EVENT_COLUMNS, FINAL, GAIN, TARGET, WEIGHTS, Search, greedy_search
 
 RANKINGS = ("greedy", "max-marginal")
-_EVERY_BOX = 1 << 40
-UNTIL_NO_GAIN = Search(floor=0.0, proportional=False, reach=_EVERY_BOX, mutual=True, one_label=True)
 RANK_ALL = UNTIL_NO_GAIN._replace(floor=-np.inf)
 NO_EVENTS = np.empty((0, EVENT_COLUMNS))
 
@@ -47,7 +47,7 @@ def search_image(
     state = np.empty((WEIGHTS, index.cells.shape[1]), np.float32)
     for slot in range(len(gains)):
         state[GAIN, slot] = gains[index.rows[slot]]
-    chosen, event_count = greedy_search(index, labels, state, table, search, events)
+    chosen, event_count = greedy_search(HEAP, index, labels, state, table, search, events)
     for slot in range(len(gains)):
         gains[index.rows[slot]] = state[FINAL, slot]
     for at in range(len(chosen)):
@@ -70,7 +70,7 @@ def _search_images(
     event_count = 0
     for image in range(len(offsets) - 1):
         rows = slice(offsets[image], offsets[image + 1])
-        index = build_index(boxes[rows], gains[rows], labels[rows])
+        index = build_index(HEAP, boxes[rows], gains[rows], labels[rows])
         event_count = search_image(index, labels[rows], gains[rows], table, search, events)[1]
     return event_count
 

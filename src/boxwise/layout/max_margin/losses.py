@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from boxwise.data.detections import Detections, Truth
-from boxwise.layout.relations import OVERLAP_IOU
 from boxwise.metrics.matching import best_overlap, match
+from boxwise.runtime.relations import OVERLAP_IOU
 
 # Every loss charges 1 for a true window that lacks its label. They differ in the charge for labelling
 # another window, given its highest IoU with a true window of that class.

@@ -6,14 +6,16 @@ import numpy as np
 
 from boxwise._jit.compiling import inlined, kernel, step
 from boxwise._jit.lanes import lane, lowest_bit, splat
+from boxwise._jit.workspace import HEAP
 from boxwise.data.detections import Detections
 from boxwise.layout.max_margin.cutting_planes import Plane
-from boxwise.layout.max_margin.inference import NO_EVENTS, UNTIL_NO_GAIN, local_score, search_image
+from boxwise.layout.max_margin.inference import NO_EVENTS, local_score, search_image
 from boxwise.layout.max_margin.weights import WeightSpace
-from boxwise.layout.relations import PairTable, place, relation_bits
-from boxwise.layout.search import Search
 from boxwise.ops.geometry import box_at, iou
 from boxwise.ops.spatial import build_index
+from boxwise.runtime.linear import UNTIL_NO_GAIN
+from boxwise.runtime.relations import PairTable, place, relation_bits
+from boxwise.runtime.search import Search
 
 
 class Examples(NamedTuple):
@@ -81,7 +83,7 @@ def _sum_worst(
         for row in range(start, stop):
             score = local_score(examples.features, weights.local, row, examples.labels[row])
             gains[row - start] = score + examples.loss_changes[row]
-        index = build_index(examples.boxes[start:stop], examples.scores[start:stop], labels)
+        index = build_index(HEAP, examples.boxes[start:stop], examples.scores[start:stop], labels)
         worst = search_image(index, labels, gains, table, search, events)[0]
         true = examples.true_rows[examples.true_offsets[image] : examples.true_offsets[image + 1]]
         loss = float(len(true))

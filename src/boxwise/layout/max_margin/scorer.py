@@ -1,44 +1,85 @@
 """A set of weights at work: from a detector's boxes to candidates, their gains and the reasons for those."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
+from boxwise._support.archive import Archive
+from boxwise._support.errors import BoxwiseError
+from boxwise.data.batch import Batch
 from boxwise.data.scales import Squash
-from boxwise.layout.batch import Batch
-from boxwise.layout.calibration import WORTH_SEARCHING
 from boxwise.layout.explanation import Account, Term, relation_words, suppressor_of
-from boxwise.layout.max_margin.features import BIAS, GIVEN, SCORE, given_features, local_features
-from boxwise.layout.max_margin.inference import UNTIL_NO_GAIN, Windows, local_scores
-from boxwise.layout.relations import PairTable
-from boxwise.layout.search import ACTOR, BITS, EFFECT, TARGET
+from boxwise.layout.max_margin.cutting_planes import Step
+from boxwise.layout.max_margin.inference import RANKINGS, Windows, local_scores
 from boxwise.ops.suppress import nms_images
+from boxwise.runtime.calibration import WORTH_SEARCHING
+from boxwise.runtime.linear import (
+    BIAS,
+    GIVEN,
+    LARGEST_FEATURE,
+    SCORE,
+    UNTIL_NO_GAIN,
+    Linear,
+    given_features,
+    pruning_ious,
+    score_feature,
+)
+from boxwise.runtime.relations import PairTable
+from boxwise.runtime.search import ACTOR, BITS, EFFECT, TARGET
 
-# Loose enough that the learned overlap weights decide about most duplicates.
-PRUNING_IOU = 0.7
 
-
-def pruning_ious(learned: np.ndarray, nms_iou: float) -> np.ndarray:
-    return np.where(learned, PRUNING_IOU, nms_iou).astype(np.float32)
+def local_features(scores: np.ndarray, squash: Squash, given: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the float32 features of some rows."""
+    features = np.ones((len(rows), GIVEN + given.shape[1]), np.float32)
+    features[:, SCORE] = score_feature(scores[rows].astype(np.float64), squash)
+    if given.shape[1]:
+        features[:, GIVEN:] = given[rows]
+        if (bad := ~(np.abs(features) <= LARGEST_FEATURE).all(axis=1)).any():
+            raise BoxwiseError(f"Row {rows[bad.argmax()]} has a feature that is not a number or is huge. Correct it.")
+    return features
 
 
 @dataclass(frozen=True)
-class Scorer:
-    """`local` and `learned` have a row for each class, and a last one for classes past those.
+class Settings:
+    """How the weights were trained, and how they rank."""
 
-    A class that was not learned stays out of the search, and goes through NMS at `nms_iou`.
-    """
+    C: float | None = None
+    chosen_C: float = 0.0
+    loss: str = "overlap"
+    trainer: str = "standard"
+    ranking: str = "greedy"
 
-    local: np.ndarray
-    table: PairTable
-    learned: np.ndarray
-    nms_iou: float
-    squash: Squash
-    ranking: str
-    # So many of an image's boxes are searched, and further ones that are worth it. The rest keep their local score.
-    room: int
+
+@dataclass(frozen=True)
+class MaxMargin(Linear):
+    """`bounds` are the lower and upper bound on the objective after each cutting plane."""
+
+    settings: Settings = field(default_factory=Settings)
+    bounds: Sequence[Step] = ()
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        # A file holds finite numbers only, so −1 stands for an upper bound that is not known yet.
+        bounds = np.nan_to_num(np.array(self.bounds, np.float64), posinf=-1)
+        arrays = {"local_weights": self.local, "learned_classes": self.learned, "bounds": bounds}
+        return msgspec.to_builtins(self.settings), arrays
+
+    @classmethod
+    def from_archive(cls, archive: Archive, table: PairTable, nms_iou: float, squash: Squash, room: int) -> Self:
+        settings = msgspec.convert(archive.header["settings"], Settings)
+        local = archive.array("local_weights", np.float64, len(table.starts), None)
+        if local.shape[1] < GIVEN or settings.ranking not in RANKINGS:
+            raise ValueError("it lacks local weights or a ranking")
+        learned, saved = (
+            archive.array("learned_classes", np.bool_, len(local)),
+            archive.array("bounds", np.float64, None, 3),
+        )
+        bounds = [Step(lower, upper if upper >= 0 else math.inf, int(count)) for lower, upper, count in saved.tolist()]
+        return cls(local, table, learned, nms_iou, squash, settings.ranking, room, settings, bounds)
 
     @cached_property
     def _ious(self) -> np.ndarray:
@@ -66,7 +107,7 @@ class Scorer:
         return Windows(batch.boxes.take(rows, axis=0), labels, local, rows.searchsorted(batch.offsets), self.table)
 
     def gains(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the candidates' rows, boxes and gains. All but the best label of a window gain −∞."""
+        """All but the best label of a window gain −∞."""
         rows, searched = self._pruned(batch, limit)
         everything = self.windows(batch, rows)
         windows = everything if searched.all() else self.windows(batch, rows[searched])

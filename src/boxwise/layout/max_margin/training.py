@@ -7,17 +7,17 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.progress import progress
 from boxwise._support.threads import in_threads
-from boxwise.baselines.tuner import Tuner, join_folds
+from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections, Truth
-from boxwise.layout.batch import Batch
 from boxwise.layout.max_margin.bundle import Bundle
 from boxwise.layout.max_margin.cutting_planes import Solution, minimise
-from boxwise.layout.max_margin.features import SCORE, given_features, local_features
 from boxwise.layout.max_margin.losses import loss_changes, true_windows
 from boxwise.layout.max_margin.problem import Examples, LayoutProblem, count_relations
-from boxwise.layout.max_margin.scorer import Scorer, pruning_ious
+from boxwise.layout.max_margin.scorer import MaxMargin, local_features
 from boxwise.layout.max_margin.weights import WeightSpace
 from boxwise.ops.suppress import nms_images
+from boxwise.runtime.linear import SCORE, given_features, pruning_ious
+from boxwise.training.tuner import Tuner, join_folds
 
 C_VALUES = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 # Past this, each value costs more than all before it, and is tried only if one of the last two was the best.
@@ -75,11 +75,11 @@ class Training:
             bundle=bundle,
         )
 
-    def scorer(self, vector: np.ndarray) -> Scorer:
+    def scorer(self, vector: np.ndarray) -> MaxMargin:
         local, pair = self.space.expand(vector)
         local[~self._learned, SCORE] = max(local[-1, SCORE], _LEAST_SLOPE)
         settings = self._nms_iou, self._tuner.squash, self._ranking, self._tuner.judge.limit
-        return Scorer(local, self.space.table(pair), self._learned, *settings)
+        return MaxMargin(local, self.space.table(pair), self._learned, *settings)
 
     def pair_counts(self) -> np.ndarray:
         counts = np.zeros(self.space.pair_shape, np.int64)

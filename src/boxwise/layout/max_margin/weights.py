@@ -3,8 +3,8 @@
 import numpy as np
 
 from boxwise.data.detections import Detections
-from boxwise.layout.max_margin.features import BIAS, GIVEN, SCORE
-from boxwise.layout.relations import HALF, RELATIONS, ROW, PairTable
+from boxwise.runtime.linear import BIAS, GIVEN, SCORE
+from boxwise.runtime.relations import HALF, RELATIONS, ROW, PairTable
 
 # A weight is its part of the vector times a scale, so a larger scale means a weaker regulariser. A class's
 # own pair weights have the scale 1.

@@ -1,1 +1,0 @@
-"""The default model: evidence, box refinement, training and the choice of capacity."""
