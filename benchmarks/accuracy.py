@@ -11,6 +11,7 @@ import numpy as np
 import boxwise
 from benchmarks.sets import VOC, print_tables
 from boxwise.grouping import find_groups
+from boxwise.layout.links.judging import in_classes
 from boxwise.metrics.matching import match
 
 
@@ -66,6 +67,7 @@ def other_input(run):
 
 def ranked_hits(kept, truth):
     """Return the scores, best first, of the boxes that count, and whether each hit at IoU 0.5."""
+    kept = in_classes(kept, truth.classes)
     matches = match(kept, truth)
     counted = np.flatnonzero(matches.ignored & 1 == 0)
     order = counted[np.argsort(-kept.scores[counted], kind="stable")]

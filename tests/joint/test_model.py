@@ -51,7 +51,9 @@ def test_the_detectors_score_is_an_input(fit, scenes, new_scenes):
         return replace(scenes.found, scores=scenes.found.scores + 5 * (has_guest & (scenes.found.labels == 1)) - 9)
 
     found = fit("separate", found=telling(scenes)).apply(new_scenes.folder, telling(new_scenes))
-    assert evaluate(found, new_scenes.truth).class_ap50["guest"] > 0.95
+    blind = fit("separate").apply(new_scenes.folder, new_scenes.found)
+    told, untold = (evaluate(kept, new_scenes.truth).class_ap50["guest"] for kept in (found, blind))
+    assert told > max(untold + 0.2, 0.85)
 
 
 @pytest.mark.parametrize("settings", [{"memory": 1.8e-4}, {"train_on": "candidates"}])

@@ -102,7 +102,9 @@ def test_dropped_classes_are_named_surest_first_and_one_can_be_kept():
     weight = np.array([{"dog": 1, "bus": 0.8}.get(name, 0.5) for name in COCO_NAMES], np.float32)
     found, truth = replace(found, scores=found.scores * weight[found.labels]), labelled(truth, ["car"])
     words = repr(Layout().fit(found, truth).summary)
-    assert "Dropped 79 of the detector's classes, surest first: dog, bus," in words
+    assert (
+        "Dropped 79 of the detector's classes, but for what they add to these links. Surest first: dog, bus," in words
+    )
     assert "class_map={'dog': 'dog'}" in words
     model = Layout().fit(*boxwise.read_pair(found, truth, class_map={"dog": "dog"}))
     assert sorted(model(FAR_APART, [0.9] * 3, ["car", "dog", "bus"]).classes) == ["car", "dog"]
@@ -131,11 +133,11 @@ def test_an_interrupted_refit_leaves_the_model_as_it_was(monkeypatch, tmp_path, 
     assert (tmp_path / "before").read_bytes() == (tmp_path / "after").read_bytes()
 
 
-@pytest.mark.parametrize(("images", "replaced"), [(150, True), (3, False)])
-def test_a_model_that_is_behind_is_replaced_with_its_links_or_kept_with_a_reason(monkeypatch, images, replaced):
+@pytest.mark.parametrize(("images", "shift", "replaced"), [(150, 4, True), (3, 2, False)])
+def test_a_model_that_is_behind_is_replaced_with_its_links_or_kept_with_a_reason(monkeypatch, images, shift, replaced):
     def spoilt(*arguments):
         selected = select(*arguments)
-        return replace(selected, held_out=replace(selected.held_out, boxes=selected.held_out.boxes + 4))
+        return replace(selected, held_out=replace(selected.held_out, boxes=selected.held_out.boxes + shift))
 
     monkeypatch.setattr(learned, "select", spoilt)
     found, truth = stock(images)

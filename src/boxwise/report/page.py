@@ -146,6 +146,7 @@ def _joint_parts(study: Study) -> dict[str, Any]:
 
     side = float(np.clip(3.5 + 0.12 * len(study.model.classes), 4.2, 12))
     return {
+        "goals": [],
         "weights": as_svg(draw_weights, study.model, (side * 1.1, side)),
         "graph": as_svg(draw_graph, study.model, (side * 1.1, side)),
         "picture_width": side * 1.1,
