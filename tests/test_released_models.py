@@ -37,9 +37,9 @@ def test_a_layout_model_opens_whole_with_the_same_output(name, tmp_path):
         assert opened.operating_point("best F1").met
 
 
-@pytest.mark.parametrize("name", ["linked", "merged"])
-def test_a_model_of_format_2_gives_the_same_output(name):
-    folder = FOLDER.with_name("format-2")
+@pytest.mark.parametrize(("version", "name"), [(2, "linked"), (2, "merged"), (3, "linked")])
+def test_a_model_of_a_later_format_gives_the_same_output(version, name):
+    folder = FOLDER.with_name(f"format-{version}")
     found = boxwise.read_detections(folder / f"{name}-input.csv", image_size=(640, 640))
     assert_as_saved(boxwise.load(folder / f"{name}.boxwise").apply(found), name, folder)
 
