@@ -10,6 +10,7 @@ import numpy as np
 import boxwise
 from benchmarks.accuracy import by_method, variants
 from benchmarks.sets import COPIES, VOC, Experiment, print_tables
+from boxwise.runtime.applying import stand_in
 from boxwise.runtime.checks import UnlikeInput
 
 FEW_IMAGES = (20, 50, 100)
@@ -17,7 +18,7 @@ FEW_IMAGES = (20, 50, 100)
 
 def is_refused(model, found):
     try:
-        model.stand_in(found)
+        stand_in(model.fitted, found)
     except UnlikeInput:
         return True
     return False

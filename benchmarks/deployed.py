@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 import venv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from boxwise.adapters.onnx import Detector
 from boxwise.adapters.onnx.session import open_session
 from boxwise.formats import find_images
 from boxwise.formats.images import open_image
+from boxwise.training.learned.pairs import NO_PAIRS
 
 CROWD = 2000
 
@@ -98,8 +100,9 @@ def val(given, model, photos):
         command = [sys.executable, "-c", VAL, graph, data, given.folder, *attached]
         return float(subprocess.check_output(command, env=os.environ | quiet).split()[-1])
 
-    model.chosen = model.summary.tuned_nms
-    model.set_rules().save(given.folder / "nms.boxwise")
+    model.of(replace(model.fitted, scorer=model.summary.tuned_nms, pair_counts=NO_PAIRS)).save(
+        given.folder / "nms.boxwise"
+    )
     nms, attached = (ap(given.detector, path) for path in (given.folder / "nms.boxwise", given.model))
     whole = ap(given.folder / "whole.onnx")
     share = (whole - nms) / (attached - nms)

@@ -18,7 +18,6 @@ from boxwise.adapters.onnx.session import open_session
 from boxwise.data.detections import offsets_of
 from boxwise.export.agreement import agreement
 from boxwise.export.checking import called, feeds_of
-from boxwise.export.labels import ids_of
 from boxwise.pairing.classes import in_labelled_classes
 
 
@@ -41,7 +40,7 @@ class Run(sets.Experiment):
 
 def ap(results, model, found, truth):
     boxes, scores, classes, _ = map(np.concatenate, zip(*results, strict=True))
-    labels = (classes[:, None] == ids_of(model.catalog)).argmax(axis=1)
+    labels = (classes[:, None] == np.array(model.catalog.numbers)).argmax(axis=1)
     offsets = offsets_of(np.array([len(result[1]) for result in results]))
     kept = replace(found, boxes=boxes, scores=scores, labels=labels, offsets=offsets, classes=model.catalog, extras={})
     return 100 * boxwise.evaluate(kept, in_labelled_classes(truth)).ap
@@ -50,8 +49,8 @@ def ap(results, model, found, truth):
 def row(run, scratch):
     model, (found, truth) = run.model, run.part("test")
     model.export(scratch / "post.onnx")
-    session, feeds = open_session(scratch / "post.onnx", 1), list(feeds_of(found, model))
-    expected, start = [called(model, feed) for feed in feeds], time.thread_time()
+    session, feeds = open_session(scratch / "post.onnx", 1), list(feeds_of(found, model.fitted))
+    expected, start = [called(model.fitted, feed) for feed in feeds], time.thread_time()
     results = [session.run(None, feed) for feed in feeds]
     seconds, agreed = time.thread_time() - start, agreement(zip(expected, results, strict=True), above=0.05)
     figures = (f"{ap(side, model, found, truth):.3f}" for side in (expected, results))

@@ -2,7 +2,7 @@
 
 python -m benchmarks.start DATA_FOLDER [--without SET]...
 
-It prints `START` and `LEANINGS` for boxwise/layout/learned/start.py, and each set's gain over NMS at IoU 0.6.
+It prints `START` and `LEANINGS` for boxwise/training/learned/start.py, and each set's gain over NMS at IoU 0.6.
 The sets given with --without are only measured, which shows how the rule does on a detector that it has not seen.
 """
 
@@ -15,14 +15,13 @@ import numpy as np
 
 import boxwise
 from benchmarks.sets import Experiment
-from boxwise._jit.values import traced
 from boxwise._support.threads import in_threads
 from boxwise.data.batch import Batch
 from boxwise.data.scales import Squash
 from boxwise.runtime.hand_made import CUSTOMARY_NMS
 from boxwise.runtime.learned.features import ONE_SOURCE
 from boxwise.runtime.learned.merging import NO_SOURCE_SCORES
-from boxwise.runtime.run import learned_runner
+from boxwise.runtime.run import learned_runner, trace_of
 from boxwise.training.learned.start import leaning_scorer, starting_weights, usual_evidence
 from boxwise.training.recipe import RECIPE
 from boxwise.training.tuner import Judge
@@ -61,7 +60,7 @@ class Sample:
     def gains(self, start, leanings):
         weights = starting_weights(self.learned, NO_SOURCE_SCORES, start)
         weights = weights._replace(scorer=leaning_scorer(weights, self.usual, 1, leanings))
-        rows, boxes, gains = learned_runner(weights, 100).ranked(Batch.of(self.found), 0)
+        rows, boxes, gains, _ = learned_runner(weights, 100).ranked(Batch.of(self.found), 0)
         return self.figures(self.found.take(rows, boxes=boxes, scores=gains)) - self.baseline
 
 
@@ -94,7 +93,7 @@ def main():
     def judge(start, leanings):
         return merit(in_threads(lambda sample: sample.gains(start, leanings), used))
 
-    trace = traced(
+    trace = trace_of(
         learned_runner(starting_weights(used[0].learned, NO_SOURCE_SCORES, {}), 100), Batch.of(used[0].found)
     )[1]
     spreads = zip(ONE_SOURCE.evidence, trace.evidence[:, trace.searched].std(axis=1).tolist(), strict=True)

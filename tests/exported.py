@@ -1,6 +1,5 @@
 """Models of every kind to export, and ways to run a graph beside its model."""
 
-import copy
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import merged
 import numpy as np
 import onnxruntime
+from altered import altered
 from synthetic import made_up
 
 import boxwise
@@ -18,6 +18,7 @@ from boxwise.export.checking import called, feeds_of
 from boxwise.runtime.hand_made import HandMade
 from boxwise.runtime.link_table import INFORMS, LEADS, PROPOSES, RENAMES, LinkTable
 from boxwise.runtime.links import Links, LinksHeader
+from boxwise.runtime.rules import Rules
 
 PINNED = Path(__file__).parent / "models" / "format-1"
 A, B, C = (f"class {at:04}" for at in range(3))
@@ -29,15 +30,13 @@ def pinned(name):
     model = boxwise.load(PINNED / f"{name}.boxwise")
     if name == "hand-made":
         # Its own calibration is so flat that all scores would agree.
-        model._knots = pinned("learned")._knots
+        return altered(model, knots=pinned("learned").fitted.knots)
     return model
 
 
 def with_method(model, method, **more):
     """Return the model as it would be had `fit` chosen this hand-made method."""
-    model = copy.deepcopy(model)
-    model.chosen = replace(method, sources=model.sources, **more)
-    return model.set_rules()
+    return altered(model, scorer=replace(method, sources=model.sources, **more), rules=Rules())
 
 
 def with_links(model, others=False):
@@ -46,24 +45,24 @@ def with_links(model, others=False):
     links = [(0, 0, RENAMES, 0), (4, 0, RENAMES, 0), (1, 1, LEADS, 0.1), (3, 1, PROPOSES, 0.3), (0, 1, INFORMS, -0.2)]
     links += [(2, 2, LEADS, 0), (3, 2, LEADS, -0.1)]
     terms = np.array([[0] * 7, [-0.5, 0.9, 0.2, -0.3, -1, -4, 0.01], [0.3, 1.1, 0, -0.1, -0.5, -3, 0.1]])
-    table, model.keep_other_classes = LinkTable.of(5, terms, *([[x] for x in link] for link in links)), others
-    model.links = Links(LinksHeader(detector), model.catalog, table, np.array([0, 1, 2, -1, 0]), others)
-    return model.set_rules()
+    table = LinkTable.of(5, terms, *([[x] for x in link] for link in links))
+    links = Links(LinksHeader(detector), model.catalog, table, np.array([0, 1, 2, -1, 0]), others)
+    return altered(model, links=links, keep_other_classes=others, rules=Rules())
 
 
 def for_pets(name, usual_size=(128, 128)):
     """Return a pinned model under the tiny detectors' class names."""
-    model = pinned(name)
-    model.catalog = boxwise.Catalog((0, 1, 2), ("cat", "dog", "eel"))
-    model.summary = replace(model.summary, usual_size=usual_size)
-    return model.set_rules()
+    model, pets = pinned(name), boxwise.Catalog((0, 1, 2), ("cat", "dog", "eel"))
+    return altered(model, catalog=pets, summary=replace(model.summary, usual_size=usual_size), rules=Rules())
 
 
 @cache
 def images():
     """Return sparse images, whole coordinates with tied scores, a crowd, an unknown size and class, and odd boxes."""
     model = pinned("learned")
-    sparse, (crowd,) = (list(feeds_of(made_up(*counts, seed=5)[0], model)) for counts in ((12, 3, 4), (1, 3, 250)))
+    sparse, (crowd,) = (
+        list(feeds_of(made_up(*counts, seed=5)[0], model.fitted)) for counts in ((12, 3, 4), (1, 3, 250))
+    )
     rounded = [feed | {"boxes": feed["boxes"].round(-1), "scores": feed["scores"].round(1)} for feed in sparse[:2]]
     unknown = sparse[2] | {"size": np.zeros(2, "f4"), "classes": sparse[2]["classes"] * 40 - 40}
     odd = sparse[3] | {"boxes": sparse[3]["boxes"].copy()}
@@ -75,7 +74,9 @@ def images():
 def on_another_scale(name):
     """Scores that are no probabilities, and ids with gaps."""
     model, ids = pinned(name), np.array([90, 7, 1_000_000])
-    model.squash, model.catalog = Squash(0.5, -1.0), replace(model.catalog, ids=tuple(ids.tolist()))
+    squash = Squash(0.5, -1.0)
+    scorer = replace(model.fitted.scorer, squash=squash) if name == "max-margin" else model.fitted.scorer
+    model = altered(model, squash=squash, scorer=scorer, catalog=replace(model.catalog, ids=tuple(ids.tolist())))
     return model.set_rules(), [
         x | {"scores": 12 * x["scores"] - 4, "classes": ids[x["classes"]]} for x in images()[:12]
     ]
@@ -94,21 +95,20 @@ def linked(name, others):
 def ensemble(method, renumbered=False):
     (parts, truth), model = merged.ensemble(12), pinned("hand-made")
     found = boxwise.join_sources(parts)
-    model.sources = SourceMap.fit(found, truth)
+    model = altered(model, sources=SourceMap.fit(found, truth))
     if renumbered:
         numberings = {
             name: dict(zip("012", np.roll((A, B, C), at).tolist(), strict=True)) for at, name in enumerate(parts)
         }
-        model.sources = replace(model.sources, numberings=numberings)
+        model = altered(model, sources=replace(model.sources, numberings=numberings))
     model = with_method(model, method, weights=(1.0, 0.0, 0.5))
-    return model, list(feeds_of(found, model))
+    return model, list(feeds_of(found, model.fitted))
 
 
 def tiles(method):
     (found, truth), model = merged.tiles(12), pinned("hand-made")
-    model.sources = SourceMap.fit(found, truth)
-    model = with_method(model, method)
-    feeds = list(feeds_of(found, model))
+    model = with_method(altered(model, sources=SourceMap.fit(found, truth)), method)
+    feeds = list(feeds_of(found, model.fitted))
     feeds[1]["size"] = np.zeros(2, "f4")
     return model, feeds
 
@@ -116,7 +116,7 @@ def tiles(method):
 def learned_merge():
     model = boxwise.Layout().fit(*merged.tiles())
     assert len(model.chosen.source_scores)
-    return model, list(feeds_of(merged.tiles(12, seed=1)[0], model))
+    return model, list(feeds_of(merged.tiles(12, seed=1)[0], model.fitted))
 
 
 def by_method(*settings):
@@ -151,7 +151,7 @@ def in_onnxruntime(path, feeds):
 
 
 def assert_agree(model, feeds, results, **options):
-    expected = [called(model, feed, **options) for feed in feeds]
+    expected = [called(model.fitted, feed, **options) for feed in feeds]
     agreed = agreement(zip(expected, results, strict=True))
     assert agreed.boxes > 40
     assert agreed.share >= 0.995

@@ -7,6 +7,7 @@ import pytest
 from synthetic import stock
 
 import boxwise
+from boxwise.runtime.applying import stand_in
 
 FOLDER = Path(__file__).parent / "models" / "format-1"
 
@@ -55,6 +56,6 @@ def test_a_model_of_format_2_still_knows_its_detector(tmp_path):
     boxwise.load(folder / "linked.boxwise").save(tmp_path / "again")
     own = stock(60, seed=1)[0]
     for model in (boxwise.load(folder / "linked.boxwise"), boxwise.load(tmp_path / "again")):
-        assert model.stand_in(own) is None
+        assert stand_in(model.fitted, own) is None
         with pytest.raises(boxwise.BoxwiseError, match="boxes on an object"):
             model.apply(own.take(np.repeat(np.arange(len(own)), 8)))

@@ -9,14 +9,12 @@ from tiny_onnx import NAMES, end_to_end, export, picture, yolov5, yolov8
 
 import boxwise
 from boxwise import BoxwiseError, Catalog
-from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.detecting import detect
 from boxwise.adapters.onnx import Detector
 from boxwise.adapters.opening import is_detector, open_detector
-from boxwise.adapters.raw import RawBoxes
-from boxwise.data.arrays import Kept
 from boxwise.data.origin import Origin
+from boxwise.runtime.links import NoLinks
 
 BOXES = {"a.png": (16, 24, 80, 56), "b/a.png": (2, 4, 30, 60), "c.png": (60, 10, 120, 30)}
 
@@ -169,37 +167,23 @@ def test_bad_input_gets_one_message_and_no_output(folder, cli, arguments, messag
     assert result.status == 2 and message in result.err and not (folder / "raw.parquet").exists()
 
 
-class Echo:
-    """A model that notes the classes that it is given."""
-
-    def __init__(self, catalog):
-        self.catalog = catalog
-
-    def __call__(self, boxes, scores, classes, **options):
-        self.given = classes.tolist()
-        return Kept(boxes, scores, classes, np.arange(len(scores)))
-
-
 @pytest.mark.parametrize(
-    ("names", "fitted", "given"),
+    ("names", "fitted", "label"),
     [
         (NAMES, Catalog((0, 1, 2), ("cat", "hound", "eel")), 1),
-        (NAMES, Catalog((1, 2, 3), ("cat", "dog", "eel")), "dog"),
-        (NAMES, Catalog(names=("dog", "eel")), "dog"),
-        (NAMES, Catalog((1, 2)), 1),
+        (NAMES, Catalog((1, 2, 3), ("cat", "dog", "eel")), 1),
+        (NAMES, Catalog(names=("dog", "eel")), 0),
+        (NAMES, Catalog((1, 2)), 0),
         (None, Catalog((0, 1, 2), ("cat", "dog", "eel")), 1),
         (NAMES, Catalog((1, 2, 3)), BoxwiseError),
         (NAMES, Catalog(names=("ant", "bee")), BoxwiseError),
         (None, Catalog(names=("dog", "eel")), BoxwiseError),
     ],
 )
-def test_classes_reach_the_model_as_it_knows_them(names, fitted, given):
-    model = Echo(fitted)
-    if given is BoxwiseError:
+def test_classes_reach_the_model_as_it_knows_them(names, fitted, label):
+    if label is BoxwiseError:
         with pytest.raises(BoxwiseError, match="The model"):
-            Chooser(model, catalog_of(names, 3))
+            NoLinks(fitted).numbering(catalog_of(names, 3))
         return
-    kept = Chooser(model, catalog_of(names, 3))(
-        RawBoxes(np.ones((1, 4)), np.ones(1), np.ones(1, int), np.arange(1)), None, None
-    )
-    assert model.given == [given] and kept.classes.tolist() == [1]
+    ids, dog = NoLinks(fitted).numbering(catalog_of(names, 3)), np.array([1])
+    assert ids.labels(dog, len(fitted)).tolist() == [label] and ids.reported(np.array([label]), dog).tolist() == [1]

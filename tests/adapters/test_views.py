@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from altered import altered
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_onnx import NAMES, export, picture, yolov8
@@ -90,9 +91,8 @@ def test_a_model_remembers_its_views(folder, cli):
         Viewer("d.onnx", model, views="larger")
     with pytest.warns(BoxwiseWarning, match="gets one pass here"):
         Chooser(model, Catalog((0, 1, 2), tuple(NAMES.values())))(Detector("d.onnx")(first), None, None)
-    model.chosen = HandMade(
-        weights=tuple(float(name == "flipped") for name in model.sources.names), sources=model.sources
-    )
+    weights = tuple(float(name == "flipped") for name in model.sources.names)
+    model = altered(model, scorer=HandMade(weights=weights, sources=model.sources))
     assert Viewer("d.onnx", model).views.names == ("flip",)
 
 
@@ -121,7 +121,8 @@ def test_views_that_add_nothing_leave_a_model_that_exports_with_its_detector(fol
     def fit(part):
         model = boxwise.Layout().fit(part, boxwise.read_truth("data.yaml"))
         if names := model.sources.names:
-            model.chosen = HandMade(weights=tuple(float(name == "whole") for name in names), sources=model.sources)
+            weights = tuple(float(name == "whole") for name in names)
+            return altered(model, scorer=HandMade(weights=weights, sources=model.sources))
         return model
 
     model = fit_views(detect("d.onnx", "data.yaml", views="flip"), fit)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import tiny_onnx as tiny
+from altered import altered
 from exported import for_pets, in_onnxruntime, with_links
 from tiny_onnx import NAMES, picture
 
@@ -11,6 +12,7 @@ from boxwise import BoxwiseError, BoxwiseWarning
 from boxwise.adapters.detecting import detect
 from boxwise.adapters.onnx import Detector
 from boxwise.data.origin import Origin
+from boxwise.runtime.checks import Fingerprint
 
 BOX = (16, 24, 80, 56)
 FREE = ("batch", 3, "height", "width")
@@ -129,6 +131,6 @@ def test_a_whole_graph_is_never_post_processed_again(tmp_path, photos, cli):
 
 def test_another_detector_is_refused_and_an_unknown_size_is_told(tmp_path):
     detector, model = tiny.export(tmp_path / "d.onnx", tiny.yolov8, names=NAMES), for_pets("learned", None)
-    model._evidence = type(model._evidence)(origin=Origin("detr"))
+    model = altered(model, fingerprint=Fingerprint(Origin("detr")))
     with pytest.warns(BoxwiseWarning, match="image_size="), pytest.raises(BoxwiseError, match="its kind is yolo"):
         model.export(tmp_path / "whole.onnx", detector=detector)

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 import boxwise
 from boxwise.data.arrays import Kept
+from boxwise.runtime.run import Chosen
 
 # Set before the frameworks are imported: no analytics, no installing, and no use of the user's own settings.
 _SETTINGS = tempfile.TemporaryDirectory()
@@ -73,10 +74,15 @@ def run_page():
 class PlainNms:
     """Stands in for a model. With it attached, a framework must give what it gives alone."""
 
-    catalog = boxwise.Catalog()
-
     def __init__(self, iou=1.0):
         self.iou, self.given = iou, []
+        self.fitted = boxwise.Layout().fit(boxwise.Detections.from_arrays([0], [[0, 0, 9, 9]], [0.5], [0])).fitted
+        vars(self.fitted)["run"] = self._run
+
+    def _run(self, batch, intake, cut):
+        options = {"min_score": max(cut.floors[0], 0), "max_boxes": cut.limit if cut.exempt > 1 else None}
+        boxes, scores, _, rows = self(*batch[:3], size=tuple(batch.sizes[0]), **options)
+        return Chosen(rows, boxes, scores, batch.labels[rows])
 
     def __call__(self, boxes, scores, classes, *, size, min_score, max_boxes, **options):
         self.given.append((boxes, scores, classes, size))

@@ -45,13 +45,13 @@ def test_apply_keeps_each_boxs_own_data(plain_nms):
     assert sorted(kept.tracker_id) == sorted(replace(given, mask=None).with_nms(0.3).tracker_id)
 
 
-def test_scores_for_a_tracker_are_never_below_the_models():
-    def model(boxes, scores, classes, **options):
-        return Kept(boxes[::-1], np.float32([0.5, 0.5]), classes[::-1], np.array([1, 0]))
+def test_scores_for_a_tracker_are_never_below_the_models(plain_nms):
+    class Even(plain_nms):
+        def __call__(self, boxes, scores, classes, **options):
+            return Kept(boxes[::-1], np.float32([0.5, 0.5]), classes[::-1], np.array([1, 0]))
 
-    model.catalog = boxwise.Catalog()
     given = replace(detections(2, 20), confidence=np.float32([0.9, 0.1]))
-    assert apply(model, given, tracking=True).confidence == pytest.approx([0.5, 0.7])
+    assert apply(Even(), given, tracking=True).confidence == pytest.approx([0.5, 0.7])
 
 
 def test_what_cannot_be_joined_is_refused():

@@ -4,6 +4,7 @@ from copy import copy
 
 import numpy as np
 import pytest
+from altered import altered
 from synthetic import made_up
 
 from boxwise import Detections, Layout, MaxMarginLayout
@@ -21,9 +22,8 @@ def learned():
 def model(request, learned):
     if request.param == "max-margin":
         return MaxMarginLayout(C=0.01).fit(*made_up(150))
-    model = copy(learned)
-    model.chosen = {"learned": learned.chosen, "nms": HandMade(), "soft": HandMade("soft", 0.3, 0.7)}[request.param]
-    return model.set_rules()
+    scorers = {"learned": learned.chosen, "nms": HandMade(), "soft": HandMade("soft", 0.3, 0.7)}
+    return altered(learned, scorer=scorers[request.param])
 
 
 def apart(count, score):

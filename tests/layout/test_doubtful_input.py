@@ -6,6 +6,7 @@ from itertools import cycle, islice
 
 import numpy as np
 import pytest
+from altered import altered
 from synthetic import copies, made_up
 
 import boxwise
@@ -15,6 +16,7 @@ from boxwise.adapters.raw import RawBoxes
 from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash
 from boxwise.metrics.matching import best_overlap
+from boxwise.runtime.applying import stand_in
 from boxwise.runtime.checks import Fingerprint
 from boxwise.training.fit_input import labelled_positions
 
@@ -73,7 +75,7 @@ def test_the_fitted_detector_raises_no_alarm(model):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.filterwarnings("error", "The model was fitted on other")
-            assert model.stand_in(found) is None
+            assert stand_in(model.fitted, found) is None
             model.set_rules()  # Starts the watch over calls anew.
             assert sum(len(model(*image).scores) for image in images(found))
 
@@ -81,7 +83,7 @@ def test_the_fitted_detector_raises_no_alarm(model):
 @pytest.mark.filterwarnings("ignore::boxwise.BoxwiseWarning")
 def test_no_one_scene_passes_for_another_detector(model):
     for image in range(20):
-        assert model.stand_in(NEW.take_images(np.full(40, image)), "nms") is None
+        assert stand_in(model.fitted, NEW.take_images(np.full(40, image)), "nms") is None
 
 
 @pytest.mark.parametrize(
@@ -159,7 +161,7 @@ def test_an_attached_model_stops_at_another_head_or_uses_nms_from_the_start(mode
 
 
 def test_a_stream_is_still_watched_after_its_first_images(model):
-    watch, others = model.watch(), cycle(images(OTHER))
+    watch, others = model.fitted.new_watch(), cycle(images(OTHER))
     with pytest.warns(BoxwiseWarning, match="many calls"):
         for image in (*images(NEW), *islice(others, 6000)):
             if watch.is_due():
@@ -183,8 +185,7 @@ def test_hard_classes_and_large_objects_are_the_same_detector(fitted_images):
 
 
 def test_a_model_that_saw_no_boxes_takes_any(model):
-    model._evidence = Fingerprint()
-    model.set_rules()
+    model = altered(model, fingerprint=Fingerprint())
     assert len(model.apply(OTHER)) == sum(len(model(*image)) for image in images(OTHER))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from altered import altered
 from merged import ensemble, tiles
 
 import boxwise
@@ -14,6 +15,7 @@ from boxwise.data.source_map import SourceMap
 from boxwise.data.sources import WINDOW, source_keywords, sources_of
 from boxwise.formats.several import source_names
 from boxwise.runtime.hand_made import HandMade
+from boxwise.training.learned.pairs import NO_PAIRS
 
 
 def in_percent(parts):
@@ -190,10 +192,8 @@ def test_result_files_that_number_their_classes_differently(cli, tmp_path, monke
     [{"fuse": 0.5, "weights": (0.5, 1)}, {"method": "soft", "seam": 0.1, "tiles": 0.5}, {"weights": (0, 1)}],
 )
 def test_hand_made_merges_are_saved_and_explained(tiled, tmp_path, settings):
-    tiled.save(tmp_path / "model.boxwise")
-    copy, image = boxwise.load(tmp_path / "model.boxwise"), busiest(tiles(seed=1)[0])
-    copy.chosen = method = HandMade(**settings, sources=tiled.sources)
-    copy.save(tmp_path / "model.boxwise")
+    method, image = HandMade(**settings, sources=tiled.sources), busiest(tiles(seed=1)[0])
+    altered(tiled, scorer=method, pair_counts=NO_PAIRS).save(tmp_path / "model.boxwise")
     opened = boxwise.load(tmp_path / "model.boxwise")
     kept, explained = call(opened, image), call(opened, image, "explain")
     np.testing.assert_array_equal(kept.boxes, method.apply(image).boxes)

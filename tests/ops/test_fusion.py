@@ -5,7 +5,7 @@ from ensemble_boxes import weighted_boxes_fusion
 import boxwise
 from boxwise import BoxwiseError
 from boxwise.data.sources import EVERYWHERE
-from boxwise.ops.seams import ON_TILE, seam_bits
+from boxwise.ops.seams import cut_edges, on_tile, size_seen
 
 
 def scene(seed, objects, sources=3):
@@ -61,14 +61,16 @@ def test_fuse_refuses_what_cannot_be_right(changes, words):
 def test_only_a_window_s_inner_edges_cut(size):
     left, right = [0, 0, 120, 100], [80, 0, 200, 100]
     cases = [
-        ([0, 0, 50, 100], left, ON_TILE),
-        ([90, 10, 118, 40], left, ON_TILE | 4),
-        ([90, 10, 117, 40], left, ON_TILE),
-        ([5, 10, 117, 40], left, ON_TILE | 4),
-        ([81, 10, 200, 100], right, ON_TILE | 1),
-        ([0, 0, 200, 100], [0, 0, 200, 100], 0),
-        ([0, 0, 200, 100], EVERYWHERE, 0),
+        ([0, 0, 50, 100], left, []),
+        ([90, 10, 118, 40], left, [2]),
+        ([90, 10, 117, 40], left, []),
+        ([5, 10, 117, 40], left, [2]),
+        ([81, 10, 200, 100], right, [0]),
+        ([0, 0, 200, 100], [0, 0, 200, 100], []),
+        ([0, 0, 200, 100], EVERYWHERE, []),
     ]
     boxes, windows, expected = zip(*cases, strict=True)
-    flags = seam_bits(np.float32(boxes), np.float32(windows), np.array([0, len(cases)]), np.float32([size]))
-    assert flags.tolist() == list(expected)
+    seen, windows = size_seen(np.float32(windows), size), np.float32(windows).T
+    cuts = np.transpose(cut_edges(np.float32(boxes).T, windows, seen))
+    assert [np.flatnonzero(edges).tolist() for edges in cuts] == list(expected)
+    assert on_tile(windows, seen).tolist() == [True] * 5 + [False] * 2

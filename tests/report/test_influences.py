@@ -1,9 +1,9 @@
-from copy import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from altered import altered
 
 from boxwise import Catalog, Detections
 from boxwise.report import Study
@@ -12,6 +12,7 @@ from boxwise.report.runs import ROW
 from boxwise.report.wording import relation_sentence
 from boxwise.runtime.hand_made import HandMade
 from boxwise.runtime.relations import ABOVE, BELOW, FAR, NEAR, NEXT_TO, ON_TOP, OVERLAP
+from boxwise.training.learned.pairs import NO_PAIRS
 
 FRAME = np.array([300, 300, 400, 400])
 SHIFTS = {
@@ -66,8 +67,7 @@ def test_a_learned_model_lowers_duplicates(study):
 
 
 def test_a_model_that_fell_back_to_nms_shows_just_that(model, fresh):
-    model = copy(model)
-    model.chosen = HandMade("nms", 0.5)
+    model = altered(model, scorer=HandMade("nms", 0.5), pair_counts=NO_PAIRS)
     influences = Study(model.set_rules(), *fresh).influences
     own = influences.pairs[:, 0] == influences.pairs[:, 1]
     assert not influences.effects[~own].any() and np.all(influences.scores[1, own, OVERLAP] == 0)

@@ -56,7 +56,7 @@ def empty(work: Any, shape: Any, dtype: Any) -> tuple[Any, Emit]:
     """As `np.empty`."""
     if work != WORKSPACE:
         return call_of(_on_heap, {}, work, shape, dtype)
-    sides = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
+    sides = getattr(shape, "types", [shape])
     kind = types.Array(dtype.instance_type, len(sides), "C")
 
     def emit(context: Any, builder: Any, values: Any) -> Any:

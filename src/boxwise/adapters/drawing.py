@@ -74,12 +74,11 @@ def draw(
         if keeping:
             raise BoxwiseError(f"{setting(next(iter(keeping)))} is for a model. Give one, or use detector_score=.")
         return side_by_side(pixels, [detector_panel(boxes, scores, named(given, known), None, detector_score)])
-    fitted, if_unlike = fitted_of(model), keeping.pop("if_unlike", "stop")
-    columns = (keeping.pop(name, None) for name in ("features", "sources", "windows"))
-    image_columns, floor = (boxes, scores, classes, pixels.shape[1::-1], *columns), shown_from(fitted, keeping)
-    kept = call(
-        fitted, fitted.cut(**keeping | ({"min_score": floor} if floor else {})), *image_columns, if_unlike=if_unlike
-    )
+    fitted = fitted_of(model)
+    of_call = {name: keeping.pop(name) for name in ("features", "sources", "windows", "if_unlike") if name in keeping}
+    if floor := shown_from(fitted, keeping):
+        keeping["min_score"] = floor
+    kept = call(fitted, fitted.cut(**keeping), boxes, scores, classes, pixels.shape[1::-1], **of_call)
     detected, own = fitted.links.detector.by_number, fitted.catalog.by_number
     before = detector_panel(boxes, scores, named(given, known or detected), fitted, detector_score)
     return side_by_side(

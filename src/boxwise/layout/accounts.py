@@ -17,7 +17,7 @@ from boxwise.runtime.calibration import as_gains
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.hand_made import HandMade
 from boxwise.runtime.learned.features import LOCAL_TERMS, LOGIT_SCALE
-from boxwise.runtime.learned.merging import merged
+from boxwise.runtime.learned.merging import merged_batch
 from boxwise.runtime.learned.network import contributions
 from boxwise.runtime.learned.source_features import CHANNEL_NAMES, MEAN_SCORE
 from boxwise.runtime.learned.weights import Weights
@@ -52,7 +52,7 @@ def _learned_accounts(
 ) -> list[Account]:
     (candidates, _, gains, _), trace = trace_of(runner, batch, MAX_BOXES_PER_IMAGE, events=True)
     columns = {row: column for column, row in enumerate(candidates.tolist())}
-    seen = merged(batch, weights.source_scores)[0] if len(weights.source_scores) else batch
+    seen = merged_batch(batch, weights.source_scores)[0] if len(weights.source_scores) else batch
     words = _with_source_names(list(weights.declared.evidence), weights.source_scores, sources)
 
     def account(row: int) -> Account:

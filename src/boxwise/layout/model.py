@@ -100,7 +100,7 @@ class LayoutModel(ABC):
     @property
     def classes(self) -> list[str] | list[int]:
         """The names of the model's classes, or their ids where they had no names."""
-        return list(self.catalog.keys)
+        return cast(Any, list(self.catalog.keys))
 
     @property
     def links(self) -> Links | None:

@@ -56,7 +56,7 @@ def _weighed(merge: Merge, work: Workspace, found: ImageBoxes) -> ImageBoxes:
             box, window = box_at(found.boxes, at), box_at(found.windows, at)
             factor *= np.float32(seam_factor(box, window, size, merge.seam, merge.tiles))
         places[count], scores[at] = at, found.scores[at] * factor
-        count += factor > 0
+        count += int(factor > 0)
     return picked(work, with_boxes(found, found.boxes, scores), places[:count])
 
 

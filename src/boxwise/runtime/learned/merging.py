@@ -56,7 +56,7 @@ class ViewTable(NamedTuple):
     channels: np.ndarray
 
 
-def merged(batch: Batch, source_scores: np.ndarray) -> tuple[Batch, Provenance, np.ndarray]:
+def merged_batch(batch: Batch, source_scores: np.ndarray) -> tuple[Batch, Provenance, np.ndarray]:
     """Return the batch with joined boxes and calibrated scores, and each box's provenance and row of the weights."""
     # An image without rows gives the shapes, should there be no other.
     images = (*batch.images(), batch._replace(offsets=np.zeros(2, int), sizes=np.zeros((1, 2), np.float32)).image(0))

@@ -5,7 +5,7 @@ import numpy as np
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.matching import best_overlap
-from boxwise.runtime.learned.merging import SOURCE_TERMS, merged
+from boxwise.runtime.learned.merging import SOURCE_TERMS, merged_batch
 from boxwise.runtime.learned.source_features import CHANNELS
 from boxwise.runtime.learned.subjects import Item, Provenance
 from boxwise.training.logistic import logistic_weights
@@ -27,7 +27,7 @@ def as_given(source_count: int) -> np.ndarray:
 
 def fit_source_scores(found: Detections, truth: Truth, source_count: int) -> np.ndarray:
     """Return `source_scores`: a logistic regression of how well each view's leading boxes fit an object."""
-    joined, origins, rows = merged(Batch.of(found), as_given(source_count))
+    joined, origins, rows = merged_batch(Batch.of(found), as_given(source_count))
     leaders = np.flatnonzero(origins.leads)
     leaders = leaders[np.isin(found.labels[leaders], truth.labels)]
     leaders = leaders[:: len(leaders) // _MOST_BOXES + 1]

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise._jit.values import traced
 from boxwise._support.threads import in_threads
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.criteria import IOU_THRESHOLDS
 from boxwise.metrics.matching import best_overlap, match
 from boxwise.runtime.hand_made import CUSTOMARY_NMS, HandMade
-from boxwise.runtime.learned.merging import NO_SOURCE_SCORES, merged
+from boxwise.runtime.learned.merging import NO_SOURCE_SCORES, merged_batch
 from boxwise.runtime.learned.network import Network
 from boxwise.runtime.learned.weights import Weights
 from boxwise.runtime.relations import PairTable
@@ -162,7 +161,7 @@ class Trainer:
 
     def _search(self, chunk: Chunk, weights: Weights, seed: Sequence[int], pairs: bool) -> _Searched:
         """Search a chunk, and label each candidate by what it hit in the order chosen."""
-        (rows, boxes, gains, _), trace = traced(
+        (rows, boxes, gains, _), trace = trace_of(
             learned_runner(weights, self._limit), Batch.of(chunk.found), events=pairs
         )
         chosen = chunk.found.take(rows, boxes=boxes, scores=gains)
@@ -221,7 +220,7 @@ def _as_seen(found: Detections, source_scores: np.ndarray) -> Detections:
     """Return the boxes and scores that are pruned: with several sources, joined and calibrated."""
     if not len(source_scores):
         return found
-    seen = merged(Batch.of(found), source_scores)[0]
+    seen = merged_batch(Batch.of(found), source_scores)[0]
     return replace(found, boxes=seen.boxes, scores=seen.scores)
 
 

@@ -8,7 +8,7 @@ from boxwise.data.batch import Batch
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import MAX_SOURCES, sources_of
 from boxwise.runtime.hand_made import HandMade
-from boxwise.runtime.learned.merging import NO_SOURCE_SCORES, merged
+from boxwise.runtime.learned.merging import NO_SOURCE_SCORES, merged_batch
 
 # A trace of this many boxes takes some tens of megabytes.
 _BOXES_PER_CHUNK = 50_000
@@ -43,7 +43,7 @@ def _past_nms(found: Detections, nms: HandMade) -> Detections:
     if batch.sources is None and batch.windows is None:
         return nms.apply(found, len(found) or 1)
     source_scores = np.zeros((2 * MAX_SOURCES, NO_SOURCE_SCORES.shape[1]), np.float32)
-    return found.take(merged(batch, source_scores)[1].leads > 0)
+    return found.take(merged_batch(batch, source_scores)[1].leads > 0)
 
 
 def varied(

@@ -4,20 +4,20 @@ from math import log
 
 import numpy as np
 import pytest
-from boxwise.layout.learned.views import by_views
 from hypothesis import given, settings
 from merged import tiles
 from obvious import areas, intersections, ious, scenes
 
 import boxwise
+from boxwise._jit.workspace import HEAP
 from boxwise.data.batch import Batch
 from boxwise.data.source_map import SourceMap
 from boxwise.runtime.learned import SEARCH
 from boxwise.runtime.learned.features import LOCAL_TERMS, ONE_SOURCE
-from boxwise.runtime.learned.merging import NO_SOURCE_SCORES
+from boxwise.runtime.learned.merging import NO_SOURCE_SCORES, ORIGIN_ROWS, merged_batch, view_table
 from boxwise.runtime.learned.network import Network
 from boxwise.runtime.learned.source_features import SEVERAL_SOURCES
-from boxwise.runtime.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Scene, Standing
+from boxwise.runtime.learned.subjects import LOOKED_AT, Candidate, Item, Pair, Provenance, Scene, Standing
 from boxwise.runtime.learned.weights import Weights
 from boxwise.runtime.relations import PAIR_TERMS, PairTable, meet
 from boxwise.runtime.run import learned_runner, trace_of
@@ -50,17 +50,18 @@ def dense(batch, rows, views=None):
 
     def items(at):
         return Item(
-            tuple(boxes[at, edge] for edge in range(4)), scores[at], labels[at], ranks[at], views and views.origin(at)
+            tuple(boxes[at, edge] for edge in range(4)),
+            scores[at],
+            labels[at],
+            ranks[at],
+            views and Provenance(*views.origins[:ORIGIN_ROWS, at]),
         )
 
     pairs = {"raw boxes": Pair(items(rows[:, None]), items(np.arange(len(boxes))))}
     pairs["candidates"] = Pair(items(rows[:, None]), items(rows))
 
     if views:
-        windows = slice(*views.offsets)
-        pairs["views"] = Pair(
-            items(rows[:, None]), Item(tuple(views.windows[windows].T), views.channels[windows], 0, 0)
-        )
+        pairs["views"] = Pair(items(rows[:, None]), Item(tuple(views.windows.T), views.channels, 0, 0))
 
     def reduced(reduction):
         pair = pairs[reduction.over.among]
@@ -85,8 +86,9 @@ def assert_rows(table, subject, features):
 
 def assert_inputs_are_their_formulas(batch, declared, source_scores=NO_SOURCE_SCORES):
     mix = np.random.default_rng(0).normal(0, 0.3, len(declared.edge_terms))
-    (rows, refined, _), trace = traced(batch, mix, source_scores)
-    batch, views = by_views(batch, source_scores) if len(source_scores) else (batch, None)
+    (rows, refined, *_), trace = traced(batch, mix, source_scores)
+    views = view_table(HEAP, source_scores, batch.image(0)) if len(source_scores) else None
+    batch = merged_batch(batch, source_scores)[0] if views else batch
     it, inputs = dense(batch, rows, views), trace.edges.reshape(4, -1, len(rows))
     for edge in it.edges:
         assert_rows(inputs[edge.number], edge, declared.edge_inputs)
@@ -113,7 +115,7 @@ def test_every_input_of_a_model_of_several_sources_is_its_formula():
 
 @given(scenes(most=200).filter(lambda scene: len(scene[1])))
 def test_every_pair_term_is_its_formula_summed_over_the_boxes_chosen_before(scene):
-    (rows, boxes, gains), trace = traced(one_image(*scene))
+    (rows, boxes, gains, _), trace = traced(one_image(*scene))
     order, labels = np.argsort(np.argsort(-gains, kind="stable")), scene[2][rows]
     acts = (order < order[:, None]) & (gains > SEARCH.floor) & ((order < SEARCH.reach) | (ious(boxes, boxes) > 0))
     pair = meet(tuple(boxes.T), tuple(boxes.T[..., None]), labels == labels[:, None], acts / (1 + np.exp(-gains)))
@@ -124,7 +126,7 @@ def test_every_pair_term_is_its_formula_summed_over_the_boxes_chosen_before(scen
 @given(scenes())
 def test_evidence_is_what_its_names_say(scene):
     boxes, scores, labels = scene
-    (rows, _, _), trace = traced(one_image(*scene))
+    (rows, *_), trace = traced(one_image(*scene))
     assert sorted(rows) == sorted(boxwise.nms(*scene))
     overlaps, same = ious(boxes[rows], boxes).astype(np.float32), labels[rows, None] == labels
     kin, ranks = same & (rows[:, None] != np.arange(len(boxes))), np.argsort(np.argsort(-scores, kind="stable"))
@@ -150,7 +152,7 @@ def test_evidence_is_what_its_names_say(scene):
 def test_a_full_vote_moves_a_box_to_the_weighted_mean():
     boxes, scores = np.float32([[100, 100, 200, 200], [110, 100, 210, 200]]), np.float32([0.6, 0.4])
     mix = np.array(list(ONE_SOURCE.edge_terms)) == "vote at IoU 0.7 to 0.85"
-    (_, refined, _), _ = traced(one_image(boxes, scores, np.zeros(2, np.int32)), mix)
+    (_, refined, *_), _ = traced(one_image(boxes, scores, np.zeros(2, np.int32)), mix)
     np.testing.assert_allclose(refined, [[104, 100, 204, 200]], atol=1e-3)
 
 
@@ -318,7 +320,7 @@ WORKED_SCENES = {
 @pytest.mark.parametrize("scene", WORKED_SCENES)
 def test_evidence_has_the_values_of_a_worked_scene(scene):
     batch, expected = WORKED_SCENES[scene]
-    (rows, _, _), trace = traced(batch, np.array(list(ONE_SOURCE.edge_terms)) == "vote at IoU 0.7 to 0.85")
+    (rows, *_), trace = traced(batch, np.array(list(ONE_SOURCE.edge_terms)) == "vote at IoU 0.7 to 0.85")
     evidence = dict(zip(ONE_SOURCE.evidence, trace.evidence[:, list(rows).index(0)], strict=True))
     assert {name: evidence[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from altered import altered
 from hypothesis import given
 from obvious import scenes
 from synthetic import made_up
@@ -111,8 +112,7 @@ def test_classes_without_truth_or_never_seen_go_through_plain_nms(fallback):
     model = Layout().fit(found, truth.take(truth.labels != 2), keep_other_classes=True)
     assert not isinstance(model.chosen, HandMade)
     iou = model.summary.tuned_nms.setting if fallback else float(model.chosen.prune_ious[-1])
-    model.chosen = fallback or model.chosen
-    model.set_rules()
+    model = altered(model, scorer=fallback or model.chosen)
     for at in range(30):
         boxes, scores, labels, size = image(found, at)
         labels = np.where(labels == 1, 50 + np.arange(len(labels)) % 2, labels)
@@ -164,8 +164,7 @@ def test_an_explanation_names_the_box_that_suppressed_or_lowered_another(model):
 
 
 def test_soft_nms_as_the_fallback_is_explained_too(copy, fresh):
-    copy.chosen = HandMade("soft", 0.3, 0.7)
-    copy.set_rules()
+    copy = altered(copy, scorer=HandMade("soft", 0.3, 0.7))
     kept = copy(*image(fresh[0]))
     explained = copy.explain(*image(fresh[0]), index=kept.index)
     np.testing.assert_allclose([box.score for box in explained], kept.scores, atol=1e-4)
@@ -206,7 +205,7 @@ def test_rules_are_kept_and_saved(copy, tmp_path):
 
 def test_a_class_that_may_lie_inside_another_is_not_lowered_by_it(copy):
     a, b, _ = copy.classes
-    copy.table = copy.table.of(3, [0], [1], np.full((1, 7), -2.0))
+    copy = altered(copy, scorer=copy.chosen._replace(table=copy.table.of(3, [0], [1], np.full((1, 7), -2.0))))
     arguments = [[100, 100, 300, 300], [150, 150, 200, 200], [320, 100, 370, 150]], [0.99, 0.5, 0.5], [a, b, b]
 
     def effects(**rules):

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from obvious import ious, scenes
 
+from boxwise._jit.workspace import HEAP
 from boxwise.ops.spatial import build_index
 from boxwise.runtime.relations import PairTable
 from boxwise.runtime.search import FINAL, GAIN, WEAKEST_IN_TABLE, Search, greedy_search
@@ -11,11 +12,11 @@ from boxwise.runtime.search import FINAL, GAIN, WEAKEST_IN_TABLE, Search, greedy
 
 @numba.njit
 def search(boxes, gains, labels, table, settings):
-    index = build_index(boxes, gains, labels)
+    index = build_index(HEAP, boxes, gains, labels)
     state = np.zeros((2, index.cells.shape[1]), np.float32)
     for slot, row in enumerate(index.rows):
         state[GAIN, slot] = gains[row]
-    greedy_search(index, labels, state, table, settings, np.empty((0, 5)))
+    greedy_search(HEAP, index, labels, state, table, settings, np.empty((0, 5)))
     final = np.empty(len(gains))
     for slot, row in enumerate(index.rows):
         final[row] = state[FINAL, slot]

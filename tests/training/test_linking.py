@@ -10,8 +10,9 @@ from boxwise import BoxwiseError, Catalog, Detections, Layout, MaxMarginLayout
 from boxwise.data.batch import Batch
 from boxwise.data.groups import Groups
 from boxwise.pairing import pair
-from boxwise.runtime.link_table import LARGEST, LEADS, OVERSIZE, SLOPE, TERM_COUNT, LinkTable
-from boxwise.runtime.links import Links, LinksHeader
+from boxwise.runtime.applying import stand_in
+from boxwise.runtime.link_table import LARGEST, LEADS, OVERSIZE, SLOPE, TERM_COUNT, LinkStage, LinkTable
+from boxwise.runtime.run import Runner, Stages
 from boxwise.training.links.fitting import link_classes
 
 
@@ -235,7 +236,7 @@ def test_a_map_that_merges_twins_raises_no_false_alarm():
     found, truth = with_twins(200)
     model = Layout().fit(*boxwise.read_pair(found, truth, class_map={"bird": "drone", "kite": "drone"}))
     new = with_twins(200, 1)[0]
-    assert model.stand_in(new) is None
+    assert stand_in(model.fitted, new) is None
     merged = model.links.class_map.merged(new)
     assert len(set(merged.labels[new.labels > 0])) == 1 and len(set(merged.labels)) == 2
 
@@ -243,9 +244,8 @@ def test_a_map_that_merges_twins_raises_no_false_alarm():
 def test_an_image_of_unknown_size_is_taken_to_be_like_the_fitted_ones():
     terms = np.zeros((1, TERM_COUNT))
     terms[0, [SLOPE, OVERSIZE, LARGEST]] = 1, -2, -4
-    header, table = LinksHeader(Catalog((0,)), usual_area=640 * 480), LinkTable.of(1, terms, ([0], 0, LEADS, 0))
-    links = Links(header, Catalog((0,)), table, np.zeros(1, np.int64), False)
+    runner = Runner(Stages(LinkStage.of(LinkTable.of(1, terms, ([0], 0, LEADS, 0)), usual_area=640 * 480)))
     columns = np.float32([[0, 0, 400, 400]]), np.float32([0.9]), np.zeros(1, np.int32), np.array([0, 1])
     sizes = (0, 0), (640, 480), (6400, 4800)
-    unknown, usual, large = (links.propose(Batch(*columns, np.float32([size])))[0].scores[0] for size in sizes)
+    unknown, usual, large = (runner.ranked(Batch(*columns, np.float32([size])), 0).scores[0] for size in sizes)
     assert unknown == usual < 0.5 < large

@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from boxwise.layout.learned import model as learned
 from merged import detector
 from synthetic import COARSE, STOCK_NAMES, made_up, stock
 
 import boxwise
 from boxwise import BoxwiseError, Catalog, Layout, MaxMarginLayout, Truth, join_sources
-from boxwise.layout import base
 from boxwise.pairing.coco_classes import COCO_NAMES
 from boxwise.runtime.hand_made import CUSTOMARY_NMS, HandMade
 from boxwise.runtime.link_table import RENAMES
+from boxwise.training import fitting
 from boxwise.training.learned.selection import select
 
 pytestmark = pytest.mark.filterwarnings("ignore::boxwise.BoxwiseWarning")
@@ -126,7 +125,7 @@ def test_an_interrupted_refit_leaves_the_model_as_it_was(monkeypatch, tmp_path, 
 
     model = Layout().fit(*made_up(20))
     model.save(tmp_path / "before")
-    monkeypatch.setattr(base, step, interrupt)
+    monkeypatch.setattr(fitting, step, interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(*stock(20))
     model.save(tmp_path / "after")
@@ -139,7 +138,7 @@ def test_a_model_that_is_behind_is_replaced_with_its_links_or_kept_with_a_reason
         selected = select(*arguments)
         return replace(selected, held_out=replace(selected.held_out, boxes=selected.held_out.boxes + shift))
 
-    monkeypatch.setattr(learned, "select", spoilt)
+    monkeypatch.setattr(fitting, "select", spoilt)
     found, truth = stock(images)
     model = Layout().fit(found, truth)
     summary = model.summary

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from boxwise.layout.learned.views import by_views
 from hypothesis import given
 from hypothesis import strategies as st
 from merged import detector, ensemble, tiles
@@ -15,7 +14,7 @@ import boxwise
 from boxwise import Layout, join_sources
 from boxwise.data.batch import Batch
 from boxwise.data.sources import sources_of, windows_of
-from boxwise.runtime.learned.merging import LEADER_IOU, SOURCE_TERMS
+from boxwise.runtime.learned.merging import LEADER_IOU, SOURCE_TERMS, merged_batch
 from boxwise.training.learned.source_scores import fit_source_scores
 
 AS_GIVEN = np.tile(np.eye(1, len(SOURCE_TERMS) + 1, dtype=np.float32), (6, 1))
@@ -28,7 +27,7 @@ def ap(kept, truth):
 def seen(boxes, scores, labels, sources, windows, size):
     offsets, sizes = np.array([0, len(scores)]), np.float32([size])
     columns = np.float32(boxes), np.float32(scores), np.int32(labels)
-    return by_views(Batch(*columns, offsets, sizes, None, np.int32(sources), np.float32(windows)), AS_GIVEN)
+    return merged_batch(Batch(*columns, offsets, sizes, None, np.int32(sources), np.float32(windows)), AS_GIVEN)
 
 
 @given(scenes(most=700), st.integers(0, 100))
@@ -36,10 +35,9 @@ def test_leaders_are_what_nms_keeps_within_each_view(scene, seed):
     boxes, scores, labels = scene
     sources, shifts = np.random.default_rng(seed).integers(0, 3, (2, len(scores)))
     windows = np.array([0, 0, 500, 500]) + shifts[:, None] * [0, 0, 1, 0]
-    batch, views = seen(*scene, sources, windows, (500, 500))
+    batch, origins, _ = seen(*scene, sources, windows, (500, 500))
     expected = boxwise.nms(boxes, scores, 9 * labels + 3 * sources + shifts, LEADER_IOU)
-    assert np.flatnonzero(views.origin(np.arange(len(scores))).leads).tolist() == sorted(expected)
-    assert views.offsets[1] == len(set(zip(sources, shifts, strict=True)))
+    assert np.flatnonzero(origins.leads).tolist() == sorted(expected)
     np.testing.assert_allclose(batch.scores, scores, atol=1e-5)
 
 
@@ -48,9 +46,9 @@ def test_the_pieces_of_an_object_larger_than_a_tile_are_joined():
     windows, whole = np.hstack([corners, corners + 100]), np.array([30, 50, 850, 370])
     pieces = whole.clip(np.tile(windows[:, :2], 2), np.tile(windows[:, 2:], 2))
     zeros = np.zeros(len(pieces))
-    batch, views = seen(pieces, zeros + 0.8, zeros, zeros, windows, (900, 420))
+    batch, origins, _ = seen(pieces, zeros + 0.8, zeros, zeros, windows, (900, 420))
     np.testing.assert_array_equal(batch.boxes, np.tile(whole, (len(pieces), 1)))
-    assert views.origin(np.arange(len(pieces))).joined.all()
+    assert origins.joined.all()
 
 
 def test_a_piece_is_not_joined_to_another_class_or_another_object():
