@@ -214,4 +214,4 @@ def test_what_needs_labels_says_so(blank, change, cause):
     with pytest.raises(BoxwiseError, match=cause):
         blank().fit(replace(found, scores=found.scores * change))
     with pytest.raises(BoxwiseError, match="Expected Detections"):
-        blank().fit(Truth.from_arrays([0], FAR_APART[:1], [0]))
+        Layout().fit(Truth.from_arrays([0], FAR_APART[:1], [0]))

@@ -83,13 +83,13 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 class LaneTable:
-    """A C-ordered float32 table in a formula. `table[row, column]` is the eight items from there on."""
+    """A C-ordered float32 table, or one row, in a formula. `table[row, column]` is the eight items from there on."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, code: Any) -> None:
-        if (kind.dtype, kind.ndim, kind.layout) != (types.float32, 2, "C"):
+        if (kind.dtype, kind.layout) != (types.float32, "C") or kind.ndim > 2:
             raise TypeError(f"Lanes live in C-ordered float32 tables, not in {kind}")
         self._data = Value(builder, context.make_array(kind)(context, builder, code).data)
-        self.columns = Value(builder, builder.extract_value(code, (5, 1)))
+        self.columns = Value(builder, builder.extract_value(code, (5, kind.ndim - 1)))
 
     def address(self, row: Number, column: Number, kind: Any = FLOATS) -> Any:
         builder = self._data.builder

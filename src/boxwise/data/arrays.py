@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise._jit.compiling import bare_kernel
+from boxwise._jit.compiling import bare_kernel, inlined
 from boxwise._jit.lanes import bits, load
+from boxwise._jit.values import WIDTH
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.text import counted, table
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_COORDINATE, typed_keys
@@ -71,14 +72,22 @@ def plain(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return array if array.dtype is dtype and array.flags.carray else array.astype(dtype, "C")
 
 
+@inlined
+def all_within(numbers: np.ndarray, lowest: float, highest: float) -> bool:
+    outside, whole = 0, len(numbers) - len(numbers) % WIDTH
+    for at in range(0, whole, WIDTH):
+        outside |= bits(~((load(numbers, 0, at) >= lowest) & (load(numbers, 0, at) <= highest)))
+    for at in range(whole, len(numbers)):
+        outside |= not lowest <= numbers[at] <= highest
+    return not outside
+
+
 @bare_kernel
 def first_bad_row(boxes: np.ndarray, scores: np.ndarray, lowest: float, highest: float) -> int:
-    unsound = 0
+    unsound = int(not all_within(scores, lowest, highest))
     # Eight lanes hold two boxes.
     for row in range(0, len(boxes) - 1, 2):
         unsound |= bits(~(abs(load(boxes, row, 0)) <= MAX_COORDINATE))
-    for row in range(len(scores)):
-        unsound |= not (scores[row] >= lowest) & (scores[row] <= highest)
     for row in range(0 if unsound else len(boxes) // 2 * 2, len(boxes)):
         for edge in range(4):
             if not (abs(boxes[row, edge]) <= np.float32(MAX_COORDINATE) and lowest <= scores[row] <= highest):

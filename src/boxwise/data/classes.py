@@ -104,8 +104,8 @@ class ClassMap:
             places = match_class_names(given.names, fitted.names)
             if (shared := np.flatnonzero(places >= 0)).size:
                 # Where the shared names have the same ids, the ids also serve classes that were renamed for the fit.
-                ids = np.take(fitted.numbers, places[shared]), np.take(given.ids or (), shared)
-                by_id = fitted.ids is not None and self._aliases is None and np.array_equal(*ids)
+                ids = np.take(fitted.numbers, places[shared]), np.take(given.numbers, shared)
+                by_id = None not in (fitted.ids, given.ids) and self._aliases is None and np.array_equal(*ids)
                 return self._labels(Catalog(given.ids) if by_id else given)
         elif fitted.ids is None:
             raise BoxwiseError(

@@ -78,8 +78,10 @@ def one_iou(threshold: float) -> np.ndarray:
 
 
 @step
-def survivors(work: Workspace, index: Index, labels: np.ndarray, thresholds: np.ndarray, limit: int) -> np.ndarray:
-    """Return the slots of the best `limit` boxes that NMS keeps.
+def survivors(
+    work: Workspace, index: Index, labels: np.ndarray, thresholds: np.ndarray, limit: int, exempt: float
+) -> np.ndarray:
+    """Return the slots of the best `limit` boxes that NMS keeps, and of any others that score `exempt`.
 
     `thresholds` has an IoU for each label. Its last item serves all other labels.
     """
@@ -94,7 +96,9 @@ def survivors(work: Workspace, index: Index, labels: np.ndarray, thresholds: np.
         for slot in range(len(kept)):
             kept[slot], copied[slot] = index.cells[GROUP, slot], order[slot]
         order = sorted_by(work, kept, copied)
-    count = _suppress(index, order, labels, thresholds, len(kept) if by_class else limit, kept, dropped)
+    count = _suppress(
+        index, order, labels, thresholds, len(kept) if by_class else limit, np.float32(exempt), kept, dropped
+    )
     if by_class:
         for leaf in range(len(dropped)):
             dropped[leaf] = 255
@@ -104,7 +108,9 @@ def survivors(work: Workspace, index: Index, labels: np.ndarray, thresholds: np.
         for slot in index.by_score:
             kept[count] = slot
             count += ~dropped[slot >> 3] >> (slot & 7) & 1
-    return kept[: min(count, limit)]
+    while count > limit and index.cells[SCORE, kept[count - 1]] < np.float32(exempt):
+        count -= 1
+    return kept[:count]
 
 
 @inlined
@@ -114,6 +120,7 @@ def _suppress(
     labels: np.ndarray,
     thresholds: np.ndarray,
     limit: int,
+    exempt: np.float32,
     kept: np.ndarray,
     dropped: np.ndarray,
 ) -> int:
@@ -122,7 +129,7 @@ def _suppress(
     # Eight at a time, so that dropped boxes cost no unpredictable branch.
     for start in range(0, len(order), WIDTH):
         waiting = (1 << min(WIDTH, len(order) - start)) - 1
-        while count < limit:
+        while True:
             still_in = 0
             for place in range(WIDTH):
                 slot = order[np.uint64(min(start + place, len(order) - 1))]
@@ -131,6 +138,8 @@ def _suppress(
             if not waiting:
                 break
             kept[count] = slot = order[start + lowest_bit(waiting)]
+            if count >= limit and cells[SCORE, slot] < exempt:
+                return count
             waiting &= waiting - 1
             count += 1
             box, group = box_in(cells, slot), cells[GROUP, slot]
@@ -149,7 +158,7 @@ def nms_rows(
 ) -> np.ndarray:
     """Return the best `limit` rows of one image that NMS keeps. `ious` is as `survivors` takes its thresholds."""
     index = build_index(work, boxes, scores, labels)
-    rows = survivors(work, index, labels, ious, limit)
+    rows = survivors(work, index, labels, ious, limit, np.inf)
     for at in range(len(rows)):
         rows[at] = index.rows[np.uint64(rows[at])]
     return rows

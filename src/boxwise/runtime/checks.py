@@ -171,10 +171,10 @@ class Watch:
         seen, count = self._seen, len(scores)
         if not count:
             return
-        sources = np.full(count, WHOLE) if sources is None else sources
-        windows = np.broadcast_to(EVERYWHERE, (count, 4)) if windows is None else windows
+        sources = np.broadcast_to(WHOLE, count) if sources is None else np.array(sources)
+        windows = np.broadcast_to(EVERYWHERE, (count, 4)) if windows is None else np.array(windows)
         # Copies, since callers reuse their arrays.
-        seen.append(tuple(map(np.array, (boxes, scores, labels, sources, windows))))
+        seen.append((np.array(boxes), np.array(scores), np.array(labels), sources, windows))
         self._rest = max(self._rest, self._pause)
         if len(seen) < _IMAGES_WATCHED or seen is not self._seen:
             return

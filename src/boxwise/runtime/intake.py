@@ -6,7 +6,7 @@ import numpy as np
 
 from boxwise._jit.compiling import bare_kernel, step
 from boxwise._jit.workspace import Workspace, empty, give_up_if
-from boxwise.data.arrays import MAX_SCORE, first_bad_row
+from boxwise.data.arrays import MAX_SCORE, all_within, first_bad_row
 from boxwise.data.batch import ImageBoxes
 from boxwise.data.scales import squashed, without_overshoot
 from boxwise.data.source_map import count_astray
@@ -89,6 +89,8 @@ def _labels(work: Workspace, intake: Intake, ids: np.ndarray) -> np.ndarray:
 
 @step
 def _probabilities(work: Workspace, scales: np.ndarray, given: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    if len(scales) == 1 and not len(sources) and not scales[0, _SLOPE] and all_within(given, 0.0, 1.0):
+        return given
     scores, sound = empty(work, len(given), np.float32), True
     for at in range(len(given)):
         score, source = given[at], np.uint64(sources[at] if len(sources) else 0)

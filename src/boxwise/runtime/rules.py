@@ -10,7 +10,7 @@ from boxwise._jit.compiling import inlined, kernel, stage
 from boxwise._jit.lanes import bits, load, lowest_bit
 from boxwise._jit.workspace import Workspace, empty
 from boxwise._support.errors import BoxwiseError
-from boxwise.data.batch import ImageBoxes
+from boxwise.data.batch import ImageBoxes, with_boxes
 from boxwise.data.classes import ClassMap
 from boxwise.ops.geometry import inside, iou
 from boxwise.ops.spatial import FAR_AWAY, GROUP, RANK, box_in, boxes_from, build_index, find_leaves, last_at_most
@@ -106,8 +106,9 @@ def blamed(work: Workspace, rules: RuleTable, found: ImageBoxes) -> np.ndarray:
 @stage
 def obeying(rules: RuleTable, work: Workspace, found: ImageBoxes) -> ImageBoxes:
     """Give the boxes that the rules drop a gain of −∞."""
-    if rules.drops_boxes:
-        blame = blamed(work, rules, found)
-        for at in range(len(blame)):
-            found.scores[at] = found.scores[at] if blame[at] < 0 else -np.inf
-    return found
+    if not rules.drops_boxes:
+        return found
+    blame, gains = blamed(work, rules, found), empty(work, len(found.scores), np.float32)
+    for at in range(len(gains)):
+        gains[at] = found.scores[at] if blame[at] < 0 else -np.inf
+    return with_boxes(found, found.boxes, gains)

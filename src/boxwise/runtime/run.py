@@ -29,10 +29,9 @@ from boxwise.runtime.search import EVENT_COLUMNS
 # The error for an output that is too small.
 NO_CAPACITY = -2
 
-# A workspace of this size serves most images. A thread keeps its own, unless that has grown past the second size.
-_USUAL_BYTES, _MOST_BYTES_KEPT = 1 << 21, 1 << 26
-_BYTES_PER_BOX = 200
-_this_thread = local()
+# A thread keeps its workspace and its output up to these sizes. Few of a workspace's pages are ever filled.
+_MOST_BYTES_KEPT, _MOST_ROWS_KEPT = 1 << 28, 1 << 20
+_BYTES_PER_BOX = 400
 
 
 class Stages(NamedTuple):
@@ -103,6 +102,21 @@ def _run_images(memory: np.ndarray, stages: Stages, intake: Intake, cut: Cut, ba
     return count
 
 
+def _output(capacity: int) -> tuple[np.ndarray, ...]:
+    shapes = (capacity, INT64), ((capacity, 4), FLOAT32), (capacity, FLOAT32), (capacity, np.int32)
+    return tuple(np.empty(*each) for each in shapes)
+
+
+class _Room(local):
+    """What each thread runs in. It starts large enough for most images."""
+
+    def __init__(self) -> None:
+        self.both = np.empty(1 << 21, np.uint8), _output(1024)
+
+
+_room = _Room()
+
+
 class Runner:
     """Runs some stages on batches. Threads may share one."""
 
@@ -122,23 +136,23 @@ class Runner:
             NO_SOURCES if sources is None else plain(sources, INT64),
             NO_WINDOWS if windows is None else plain(windows, FLOAT32),
         )
-        capacity = offsets.item(-1) - offsets.item(0)
-        if (memory := getattr(_this_thread, "memory", None)) is None:
-            memory = _this_thread.memory = np.empty(_USUAL_BYTES, np.uint8)
-        while True:
-            rows, moved = np.empty(capacity, INT64), np.empty((capacity, 4), FLOAT32)
-            output = rows, moved, np.empty(capacity, FLOAT32), np.empty(capacity, np.int32)
-            if self._entry is None:
-                self._entry = entry_of(_run_images, memory, self.stages, intake, cut, arrays, output)
-            if (count := self._entry(memory, self.stages, intake, cut, arrays, output)) >= 0:
-                return Chosen(rows[:count], moved[:count], output[2][:count], output[3][:count])
+        memory, output = _room.both
+        if self._entry is None:
+            self._entry = entry_of(_run_images, memory, self.stages, intake, cut, arrays, output)
+        while (count := self._entry(memory, self.stages, intake, cut, arrays, output)) < 0:
             if count == NO_ROOM:
                 memory = np.empty(max(3 * len(memory), _BYTES_PER_BOX * np.diff(offsets).max()), np.uint8)
-                _this_thread.memory = memory if len(memory) <= _MOST_BYTES_KEPT else None
             elif count == NO_CAPACITY:
-                capacity *= 2
+                output = _output(max(2 * len(output[0]), offsets[-1] - offsets[0]))
             else:
                 raise BadInput(count)
+            usual = _room.both
+            _room.both = (
+                memory if len(memory) <= _MOST_BYTES_KEPT else usual[0],
+                output if len(output[0]) <= _MOST_ROWS_KEPT else usual[1],
+            )
+        rows, boxes, scores, labels = output
+        return Chosen(rows[:count].copy(), boxes[:count].copy(), scores[:count].copy(), labels[:count].copy())
 
     def ranked(self, batch: Batch, depth: int) -> Chosen:
         """Return checked boxes as the stages score them, before the rules, the calibration and the cut."""

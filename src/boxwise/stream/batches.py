@@ -20,7 +20,7 @@ from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections, Truth, offsets_of
 from boxwise.formats.frames import corners_and_scores
 from boxwise.stream.outline import FIRST, LABEL, PLACE, STOP, Decoding, Outline, paired_outline
-from boxwise.stream.running import Runner
+from boxwise.stream.running import Crew
 from boxwise.stream.table import ORDINAL, Table
 
 # Reading the table more often than this costs more than dealing its rows out on disk once.
@@ -103,7 +103,7 @@ def sample_table(
     table: Table, truth: AnyPath, most_boxes: int, seed: int, reading: Mapping[str, Any]
 ) -> tuple[Detections, Truth]:
     """Return a random sample of the labelled images, paired, with at most `most_boxes` unless two images have more."""
-    outline, labelled = paired_outline(table, Runner(), truth, reading)
+    outline, labelled = paired_outline(table, Crew(), truth, reading)
     shuffled = np.random.default_rng(seed).permutation(len(labelled.images))
     fitting = int(np.searchsorted(np.cumsum(outline.counts[shuffled]), most_boxes, "right"))
     places = np.sort(shuffled[: max(2, fitting)])
@@ -117,7 +117,7 @@ def sample_table(
 class Batches:
     """All of an outline's images, in order. A table in another order is first dealt out to files in `scratch`."""
 
-    def __init__(self, outline: Outline, runner: Runner, scratch: Path) -> None:
+    def __init__(self, outline: Outline, runner: Crew, scratch: Path) -> None:
         table, offsets = outline.decoding.table, offsets_of(outline.counts)
         inner = np.searchsorted(offsets, np.arange(table.batch_rows, offsets[-1], table.batch_rows))
         self._cuts = np.unique([0, *inner, len(offsets) - 1])

@@ -19,7 +19,7 @@ from boxwise.formats.extras import Derived
 from boxwise.formats.frames import from_frame
 from boxwise.formats.parquet import read_lists, with_lists
 from boxwise.formats.reading import Hints, failures_worded
-from boxwise.stream.running import Runner
+from boxwise.stream.running import Crew
 from boxwise.stream.table import ORDINAL, Table
 
 # Columns: an image's position in the outline, a class's, and the rows among which an image's boxes lie.
@@ -55,13 +55,13 @@ class Outline:
         return np.bincount(self.images[PLACE], self.images[BOXES], len(self.listing.images)).astype(np.int64)
 
 
-def outline_of(table: Table, runner: Runner, reading: Mapping[str, Any]) -> Outline:
+def outline_of(table: Table, runner: Crew, reading: Mapping[str, Any]) -> Outline:
     """Return the outline as `read_detections` would leave it."""
     survey = _Survey(table, runner, Options(**reading))
     return survey.outline(read_detections(survey.raw, **reading))
 
 
-def paired_outline(table: Table, runner: Runner, truth: AnyPath, reading: Mapping[str, Any]) -> tuple[Outline, Truth]:
+def paired_outline(table: Table, runner: Crew, truth: AnyPath, reading: Mapping[str, Any]) -> tuple[Outline, Truth]:
     """Return the outline and the truth as `read_pair` would leave them."""
     survey = _Survey(table, runner, Options(**reading))
     found, labelled = read_pair(survey.raw, truth, **reading)
@@ -69,7 +69,7 @@ def paired_outline(table: Table, runner: Runner, truth: AnyPath, reading: Mappin
 
 
 class _Survey:
-    def __init__(self, table: Table, runner: Runner, options: Options) -> None:
+    def __init__(self, table: Table, runner: Crew, options: Options) -> None:
         self.table, self.options = table, options
         with failures_worded(table.source):
             self.rows, self.extents = _rows_and_extents(table, runner)
@@ -98,7 +98,7 @@ class _Survey:
         return self.rows.select(self.table.keys(role))[rows].with_columns(pl.Series(name, values, pl.Int32)).unique()
 
 
-def _rows_and_extents(table: Table, runner: Runner) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _rows_and_extents(table: Table, runner: Crew) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the outline's rows, and where each image's boxes lie."""
     chunks = table.chunks()
     examples = Pile(lambda rows: _examples(table, rows))

@@ -17,7 +17,7 @@ def _in_this_process(task: Callable[[Any, Any], Result], shared: Any, items: Ite
 
 
 @dataclass(frozen=True)
-class Runner:
+class Crew:
     execute: Callable[..., Iterator[Any]] = _in_this_process
 
     def map(
@@ -31,11 +31,11 @@ class Runner:
 
 
 @contextmanager
-def runner_on(scheduler: str | None) -> Iterator[Runner]:
+def runner_on(scheduler: str | None) -> Iterator[Crew]:
     if not scheduler:
-        yield Runner()
+        yield Crew()
         return
     from boxwise.stream.cluster import connected
 
     with connected(scheduler) as cluster:
-        yield Runner(cluster.map)
+        yield Crew(cluster.map)

@@ -16,7 +16,7 @@ from boxwise.data.scales import Squash
 from boxwise.layout.max_margin.cutting_planes import TRAINERS, Step
 from boxwise.layout.max_margin.inference import RANKINGS, Windows
 from boxwise.layout.max_margin.losses import LOSSES
-from boxwise.layout.max_margin.scorer import MaxMargin, Settings
+from boxwise.layout.max_margin.scorer import MaxMargin, Trained
 from boxwise.layout.model import LayoutModel
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.relations import RELATIONS
@@ -103,7 +103,7 @@ class MaxMarginLayout(LayoutModel):
             nms_iou=lesson.baseline.best("nms").setting,
             # Links have squashed the scores already.
             squash=Squash() if lesson.links else lesson.squash,
-            settings=Settings(self.C, chosen_c, self.loss, self.trainer, self.ranking),
+            settings=Trained(self.C, chosen_c, self.loss, self.trainer, self.ranking),
             bounds=solution.steps,
         )
         lower, upper, _ = solution.steps[-1]

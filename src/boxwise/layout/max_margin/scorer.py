@@ -45,7 +45,7 @@ def local_features(scores: np.ndarray, squash: Squash, given: np.ndarray, rows: 
 
 
 @dataclass(frozen=True)
-class Settings:
+class Trained:
     """How the weights were trained, and how they rank."""
 
     C: float | None = None
@@ -59,7 +59,7 @@ class Settings:
 class MaxMargin(Linear):
     """`bounds` are the lower and upper bound on the objective after each cutting plane."""
 
-    settings: Settings = field(default_factory=Settings)
+    settings: Trained = field(default_factory=Trained)
     bounds: Sequence[Step] = ()
 
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -70,7 +70,7 @@ class MaxMargin(Linear):
 
     @classmethod
     def from_archive(cls, archive: Archive, table: PairTable, nms_iou: float, squash: Squash, room: int) -> Self:
-        settings = msgspec.convert(archive.header["settings"], Settings)
+        settings = msgspec.convert(archive.header["settings"], Trained)
         local = archive.array("local_weights", np.float64, len(table.starts), None)
         if local.shape[1] < GIVEN or settings.ranking not in RANKINGS:
             raise ValueError("it lacks local weights or a ranking")

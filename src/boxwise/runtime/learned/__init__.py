@@ -87,15 +87,6 @@ def room_for(limit: int) -> int:
 
 
 @inlined
-def depth_for(scores: np.ndarray, limit: int) -> int:
-    """Return how far NMS must go to find `limit` boxes, and every candidate."""
-    sure = 0
-    for score in scores:
-        sure += score >= np.float32(WORTH_SEARCHING)
-    return max(limit, sure)
-
-
-@inlined
 def candidate_count(strong: Number, sure: Number, room: int) -> Number:
     """`strong` boxes reach the floor. Past the first `room`, a candidate must be one of the `sure` ones."""
     return np.minimum(np.maximum(strong, _FEWEST_CANDIDATES), np.maximum(sure, room))
@@ -234,7 +225,7 @@ def by_weights(learned: Learned, work: Workspace, depth: int, column: int, found
     views = views_of(learned.source_scores, work, found)
     found = as_merged(views, work, found)
     raw = build_index(work, found.boxes, found.scores, found.labels)
-    kept = survivors(work, raw, found.labels, weights.prune_ious, depth_for(found.scores, limit))
+    kept = survivors(work, raw, found.labels, weights.prune_ious, limit, WORTH_SEARCHING)
     count = count_candidates(raw, kept, weights.tail[0], learned.room)
     candidates = candidates_of(work, raw, kept[:count])
     kinds = empty(work, candidates.cells.shape[1], np.int64)
