@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from boxwise.pairing import pair as pair
     from boxwise.pairing.joining import join_sources as join_sources
     from boxwise.report import write_report as write_report
+    from boxwise.workflow.fitting import fit as fit
 
 # Each name is imported on first use, so that `import boxwise` loads neither NumPy nor Numba.
 _HOMES = {
@@ -50,6 +51,7 @@ _HOMES = {
     "convert": "formats",
     "draw": "adapters.drawing",
     "evaluate": "metrics",
+    "fit": "workflow.fitting",
     "fuse": "ops.fusion",
     "join_sources": "pairing.joining",
     "load": "models",

@@ -103,6 +103,23 @@ def test_auto_prints_each_set_and_finds_that_tiles_help(folder, cli):
     assert "tiles" in views.names and f"{views}  (chosen)" in done.out
 
 
+def test_the_library_chooses_views_within_a_budget_and_prints_nothing(folder, capsys):
+    tables = []
+    with pytest.warns(BoxwiseWarning, match="over the budget"):
+        model = boxwise.fit("d.onnx", "data.yaml", views="auto", tile_size=96, budget=0, on_trials=tables.append)
+    (trials,) = tables
+    assert model is trials.chosen.model is trials[0].model
+    assert "tiles" in max(trials, key=lambda trial: trial.ap).views.names
+    assert len(str(trials).splitlines()) == 1 + len(trials) and capsys.readouterr() == ("", "")
+
+
+def test_the_library_runs_detectors_on_labels_in_memory(folder):
+    truth, detectors = boxwise.read_truth("data.yaml"), ["d.onnx", export("e.onnx", only_when_red, names=NAMES)]
+    assert boxwise.fit(detectors, truth, images="images/val").sources.names == ("d", "e")
+    with pytest.raises(BoxwiseError, match="with images="):
+        boxwise.fit("d.onnx", truth)
+
+
 def test_the_choice_keeps_to_the_budget_and_pays_for_no_noise():
     def on(objects):
         model = SimpleNamespace(summary=SimpleNamespace(steady_objects=objects))

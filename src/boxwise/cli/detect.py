@@ -23,19 +23,17 @@ Pixels = Annotated[
 ]
 
 
-def detector_keywords(
-    class_names: str | None, input_size: str | None, layout: str | None, pixels: str | None
-) -> dict[str, Any]:
+def detector_keywords(input_size: str | None, layout: str | None, pixels: str | None) -> dict[str, Any]:
     """Return the options for reading a detector as the library takes them."""
+    size = None if input_size is None else parse_size(input_size, "--input-size", may_be_square=True)
+    return {"size": size, "layout": layout, "pixels": pixels}
+
+
+def names_in(class_names: str | None) -> dict[int, str] | None:
     from boxwise.formats.preparing import class_list
 
     classes = None if class_names is None else class_list(class_names)
-    return {
-        "names": None if classes is None else dict(zip(classes.ids or (), classes.names or (), strict=True)),
-        "size": None if input_size is None else parse_size(input_size, "--input-size", may_be_square=True),
-        "layout": layout,
-        "pixels": pixels,
-    }
+    return None if classes is None else dict(zip(classes.ids or (), classes.names or (), strict=True))
 
 
 def command(
@@ -81,7 +79,8 @@ def command(
         per_class=per_class,
         if_unlike=if_unlike,
         split=split,
-        **detector_keywords(class_names, input_size, layout, pixels),
+        names=names_in(class_names),
+        **detector_keywords(input_size, layout, pixels),
         pictures=pictures,
         **view_keywords(views, tile_size, overlap),
     )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from boxwise.cli.detect import ClassNamesFile, InputSize, LayoutName, Pixels, detector_keywords
+from boxwise.cli.detect import ClassNamesFile, InputSize, LayoutName, Pixels, detector_keywords, names_in
 from boxwise.cli.options import Goal, MaxBoxes, MinScore, ModelPath, PerClass, parse_size
 from boxwise.cli.text import printable
 
@@ -54,7 +54,8 @@ def command(
         size_input=size_input,
         padding=padding,
         if_unlike=if_unlike,
-        **detector_keywords(class_names, input_size, layout, pixels),
+        names=names_in(class_names),
+        **detector_keywords(input_size, layout, pixels),
     )
     print(f"Wrote {printable(output)}")
     for title, ports in (("Inputs", done.inputs), ("Outputs", done.outputs)):

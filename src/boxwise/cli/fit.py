@@ -1,7 +1,5 @@
 """boxwise fit"""
 
-from contextlib import nullcontext
-from copy import copy
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,10 +12,9 @@ from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
 from boxwise.cli.options import Reading, reading_options
 from boxwise.cli.sources import SEVERAL, one_or_several
 from boxwise.cli.text import printable
-from boxwise.cli.views import Budget, DetectorRun, Overlap, TileSize, ViewNames, view_keywords
+from boxwise.cli.views import Budget, Overlap, TileSize, ViewNames, view_keywords
 
 if TYPE_CHECKING:
-    from boxwise.data.detections import Detections, Truth
     from boxwise.layout.base import LayoutModel
 
 
@@ -72,8 +69,6 @@ def command(
     """Learn a detector's post-processing from labelled images that the detector was not trained on."""
     import boxwise
     from boxwise._support.files import check_model_path
-    from boxwise.layout.learned.pipeline import compiling_meanwhile
-    from boxwise.stream import read_for_fit
 
     detections, truth = (one_or_several(files[:-1]), files[-1]) if len(files) > 1 else (files[0], None)
     check_model_path(output, detections, truth, reading.images)
@@ -83,39 +78,25 @@ def command(
         raise BoxwiseError(f"--{next(iter(settings))} belongs to the max-margin model. Add --method max-margin.")
     blank = boxwise.Layout(seed=seed) if method is Method.learned else boxwise.MaxMarginLayout(seed=seed, **settings)
     _set_rules(blank, exclusive or [], nested or [], at_most or [])
-
-    def fit(found: "Detections", labelled: "Truth | None") -> "LayoutModel":
-        options = {"same_scenes": same_scenes, "keep_other_classes": keep_other_classes}
-        return copy(blank).fit(found, labelled, groups=groups, empty_images=empty_images, **options)
-
-    opening = detector_keywords(None, input_size, layout, pixels)
-    with compiling_meanwhile() if method is Method.learned and truth else nullcontext():
-        viewing = view_keywords(views, tile_size, overlap)
-        if truth is None:
-            model = fit(_unlabelled(files[0], reading, [budget, *viewing.values()], opening), None)
-        elif run := DetectorRun.wanted(detections, truth, reading, viewing, budget, opening):
-            model = run.fitted(fit)
-        else:
-            model = fit(*read_for_fit(detections, truth, reading=reading.keywords(), seed=seed))
+    model = boxwise.fit(
+        detections,
+        truth,
+        model=blank,
+        budget=budget,
+        on_trials=lambda trials: print(trials, end="\n\n"),
+        groups=groups,
+        same_scenes=same_scenes,
+        empty_images=empty_images,
+        keep_other_classes=keep_other_classes,
+        **view_keywords(views, tile_size, overlap),
+        **detector_keywords(input_size, layout, pixels),
+        **reading.keywords(),
+    )
     model.save(output)
     print(model.summary)
     if truth and (point := model.operating_point("best F1")).met:
         print(f"Best F1 is {point.f1:.3f}, at a score threshold of {point.threshold:g}.")
     print(f"Saved {printable(output)}")
-
-
-def _unlabelled(source: Path, reading: Reading, viewing: list[Any], opening: dict[str, Any]) -> "Detections":
-    from boxwise.adapters.detecting import detect, without_boxes
-    from boxwise.adapters.opening import is_detector
-
-    if any(value is not None for value in viewing):
-        raise BoxwiseError("Only labels can show what views are worth. Give the truth last, or leave the views out.")
-    if not is_detector(source):
-        return reading.detections(source)
-    images = reading.images
-    return reading.detections(
-        detect(source, images, split=reading.split, **opening) if images else without_boxes(source, **opening)
-    )
 
 
 def _set_rules(model: "LayoutModel", exclusive: list[str], nested: list[str], at_most: list[str]) -> None:

@@ -38,8 +38,10 @@ def settle(detections: Any, truth: Any, given: Options) -> tuple[Detections, Pla
         remark(f"Reading the boxes as {getattr(fitting[0], doubt.keyword)}, which alone makes the two files agree.")
         return settle(detections, truth, fitting[0])
     # The scorers of VOC and MOT compare the numbers as they stand, so detectors follow their labels' count.
-    if {found.counting, settled.truth.counting} == {"from 0", "assumed from 1"}:
-        return settle(detections, truth, replace(given, pixels_from=0, truth_pixels_from=0))
+    from_zero = replace(given, pixels_from=0, truth_pixels_from=0)
+    # Boxes that were given in memory keep their count however often they are read.
+    if {found.counting, settled.truth.counting} == {"from 0", "assumed from 1"} and given != from_zero:
+        return settle(detections, truth, from_zero)
     return found, settled
 
 

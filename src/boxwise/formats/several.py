@@ -28,13 +28,13 @@ def is_several(source: Any) -> bool:
 
 
 def read_several(source: Any, read: Callable[[Any], Detections]) -> Detections:
-    return join_sources({name: read(item) for name, item in _by_name(source).items()})
+    return join_sources({name: read(item) for name, item in by_name(source).items()})
 
 
 def pair_several(source: Any, read_pair: Callable[[Any], tuple[Detections, Truth]]) -> tuple[Detections, Truth]:
     """Pair each source with the truth, which settles what its own class ids mean, and then join them."""
     try:
-        pairs = {name: read_pair(item) for name, item in _by_name(source).items()}
+        pairs = {name: read_pair(item) for name, item in by_name(source).items()}
     except BoxwiseError as error:
         if not re.search(r"(offset|box.format)\b", str(error)):
             raise
@@ -52,7 +52,7 @@ def pair_several(source: Any, read_pair: Callable[[Any], tuple[Detections, Truth
     return pair(joined, truth if numbered else in_labelled_classes(truth), linking=True)
 
 
-def _by_name(source: Any) -> Mapping[str, Any]:
+def by_name(source: Any) -> Mapping[str, Any]:
     if isinstance(source, Mapping):
         return source
     if not all(isinstance(item, str | os.PathLike) for item in source):

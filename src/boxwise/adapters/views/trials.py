@@ -10,6 +10,7 @@ import numpy as np
 
 from boxwise._support.errors import warn
 from boxwise._support.progress import remark
+from boxwise._support.text import table
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.views.finder import ViewFinder
 from boxwise.data.detections import Detections
@@ -30,6 +31,30 @@ class Trial:
     model: Any
     ap: float
     milliseconds: float
+
+
+class Trials(list[Trial]):
+    """The sets of views that were tried, quickest first, and the one `chosen`. The list prints as a table."""
+
+    def __init__(self, trials: Sequence[Trial], budget: float | None) -> None:
+        super().__init__(trials)
+        self.chosen, self.budget = best_within(trials, budget), budget
+
+    def __repr__(self) -> str:
+        plain = next(trial for trial in self if not trial.views.names)
+        rows = (
+            (
+                f"{trial.views}{'  (chosen)' * (trial is self.chosen)}",
+                f"{100 * trial.ap:.2f}",
+                f"{100 * (trial.ap - plain.ap):+.2f}",
+                f"{trial.milliseconds:.0f}",
+            )
+            for trial in self
+        )
+        text = table(("views", "held-out AP", "over one pass", "ms an image"), rows)
+        if any(trial.ap > self.chosen.ap for trial in self if self.budget is None or trial.milliseconds <= self.budget):
+            text += "\nSlower views scored more, but by too little to tell from chance on these images."
+        return text
 
 
 def view_costs(finder: BoxFinder, paths: Sequence[Path], views: Views) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""Whole jobs, from a detector or files to a result."""
