@@ -74,7 +74,10 @@ def chosen_figures(table: Path, results: Path, truth_file: Path) -> float:
 
 
 def confusion_cells(table: Path, results: Path, truth_file: Path) -> float:
-    """Without crowds and boxes of negative area, which COCO ignores and hotcoco's matrix does not."""
+    """Each class's objects and boxes. hotcoco shares them out among the cells without regard to AP's matches.
+
+    Without crowds and boxes of negative area, which COCO ignores and hotcoco's matrix does not.
+    """
     labels = json.loads(truth_file.read_text())
     labels["annotations"] = [label for label in labels["annotations"] if not label["iscrowd"]]
     truth_file, boxes = results.with_name("truth.json"), json.loads(results.read_text())
@@ -85,7 +88,8 @@ def confusion_cells(table: Path, results: Path, truth_file: Path) -> float:
     peer = hotcoco.COCOeval(truth, truth.load_res(str(results)), "bbox").confusion_matrix(0.5, 10**6, THRESHOLD)
     ours = boxwise.evaluate(results, truth_file, max_boxes=10**6, threshold=THRESHOLD, confusion=True).confusion
     matrix = ours.among([ours.classes.index(name) for name in peer["cat_names"]])
-    return float(np.abs(matrix - peer["matrix"].astype(np.int64)).max())
+    gaps = matrix - peer["matrix"].astype(np.int64)
+    return float(np.abs([gaps[:-1].sum(axis=1), gaps[:, :-1].sum(axis=0)]).max())
 
 
 def main(data: Path, sets: list[str]) -> None:

@@ -3,16 +3,20 @@
 import re
 import shutil
 from dataclasses import replace
+from io import BytesIO
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from PIL import Image, ImageColor
 from playwright.sync_api import sync_playwright
 from reported import AWKWARD, NAMES, awkwardly_named, in_other_classes, save_photos, seen_twice, without_some_labels
-from synthetic import made_up
+from synthetic import made_up, stock
 
 from boxwise import JointDetector, Layout, MaxMarginLayout
 from boxwise.layout.relations import ABOVE, OVERLAP
 from boxwise.report import write_report
+from boxwise.report.scenes import COLOURS
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 KINDS = ("learned", "max-margin", "joint", "many classes", "losing", "sources", "links")
@@ -32,6 +36,7 @@ def reports(tmp_path_factory):
         "sources": (Layout().fit(seen_twice(fitted[0]), fitted[1]), seen_twice(found), truth, None),
         "max-margin": (MaxMarginLayout(C=0.1).fit(*fitted), found, truth, None),
         "links": (Layout().fit(in_other_classes(fitted[0]), fitted[1]), in_other_classes(found), truth, None),
+        "unfound": (Layout().fit(*stock()), *stock(seed=1), None),
         "joint": (joint, found, truth, photos),
         "many classes": (Layout().fit(*made_up(400, 300, 6)), *made_up(400, 300, 6, seed=1), None),
     }
@@ -204,9 +209,10 @@ def test_after_back_the_menus_agree_with_what_is_drawn(visit, kind):
 @pytest.mark.parametrize("kind", WITH_RELATIONS)
 def test_a_goal_is_marked_as_missed_just_where_its_figure_falls_short(visit, kind):
     rows = [row.locator("th, td").all_inner_texts() for row in visit(kind).locator("#points tbody tr").all()[1:]]
-    for goal, _, precision, recall, mark in (row for row in rows if len(row) == 5):
+    for heading, _, precision, recall in (row for row in rows if len(row) == 4):
+        goal, mark = (line.strip() for line in heading.splitlines())
         reached = float((precision if "precision" in goal else recall).rstrip("%")) >= 100 * float(goal.split()[-1])
-        assert mark == ("met" if reached else "missed")
+        assert mark in (["met"] if reached else ["missed", "missed, within chance"])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -254,3 +260,126 @@ def test_sources_are_named(visit):
     page = visit("sources")
     assert page.locator("#sources tbody th").all_text_contents() == [AWKWARD, "plain"]
     assert " from " in page.locator(".comparison i.hit").first.get_attribute("title")
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "unfound"])
+def test_no_word_of_a_table_breaks_on_a_phone(visit, kind):
+    page = visit(kind, PHONE)
+    broken = page.evaluate("""() => [...document.querySelectorAll("table:not(#matrix)")].flatMap((table) => {
+        const texts = document.createTreeWalker(table, NodeFilter.SHOW_TEXT), range = new Range(), words = [];
+        while (texts.nextNode()) for (const word of texts.currentNode.data.matchAll(/[A-Za-z0-9.]+/g)) {
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            if (new Set([...range.getClientRects()].map((line) => line.top)).size > 1) words.push(word[0]);
+        }
+        return words;
+    })""")
+    assert broken == []
+
+
+def test_the_links_table_has_the_class_that_nothing_finds(visit):
+    assert visit("unfound").locator("#link-table tbody tr").first.inner_text().split()[:3] == [
+        "nothing",
+        "finds",
+        "ghost",
+    ]
+
+
+def test_a_links_table_that_scrolls_says_how_long_it_is(visit, reports, tmp_path, monkeypatch):
+    study = reports["links"].study
+    monkeypatch.setattr(study.links, "listing", study.links.listing * 14)
+    write_report(study.model, study.run.found, study.truth, tmp_path / "long.html")
+    monkeypatch.setitem(reports, "long", SimpleNamespace(url=(tmp_path / "long.html").as_uri()))
+    page = visit("long")
+    rows = page.locator("#link-table tbody tr").count()
+    assert rows > 80 and f"has {rows} rows: scroll" in page.inner_text("#link-count")
+    page.get_by_role("region", name="Links").press("End")
+    page.wait_for_function("() => document.querySelector('#link-table').parentElement.scrollTop > 0")
+
+
+def test_a_search_among_many_classes_says_what_it_found(visit):
+    page = visit("many classes")
+    everything = page.inner_text("#class-count")
+    assert everything.startswith(f"{len(column(page, 1))} classes")
+    page.fill("#class-filter", "class 011")
+    assert page.inner_text("#class-count").startswith(f"{len(column(page, 1))} of ")
+    page.fill("#class-filter", "<b>yak")
+    assert (column(page, 1), page.inner_text("#class-count")) == ([], "No class has “<b>yak” in its name.")
+    page.fill("#class-filter", "")
+    assert page.inner_text("#class-count") == everything
+
+
+def tab_to(page, selector):
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if page.evaluate("(selector) => document.activeElement.matches(selector)", selector):
+            return
+    pytest.fail(f"The Tab key never reaches {selector}.")
+
+
+@pytest.mark.parametrize("kind", ["max-margin", "many classes"])
+def test_the_matrix_works_by_keyboard_and_is_one_stop(visit, kind):
+    page = visit(kind)
+    tab_to(page, "#matrix td")
+    for key in ("ArrowUp", "ArrowLeft", "ArrowDown", "ArrowRight", "ArrowRight"):
+        page.keyboard.press(key)
+    pair = page.locator("#matrix tbody tr").nth(1).locator("td").nth(2).get_attribute("data-pair")
+    assert [page.input_value(menu) for menu in ("#map-acting", "#map-other")] == pair.split()
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.id") == "map-acting"
+
+
+@pytest.mark.parametrize("kind", ["joint", "losing"])
+def test_the_pictures_enlarge_and_move_by_keyboard(visit, kind):
+    page = visit(kind)
+    tab_to(page, ".comparison")
+    view = page.locator(".comparison:focus .view").first
+    small = view.bounding_box()
+    page.keyboard.press("Enter")
+    large = view.bounding_box()
+    page.keyboard.press("ArrowRight")
+    assert large["width"] > 2 * small["width"] and view.bounding_box()["x"] < large["x"]
+    page.keyboard.press("Space")
+    assert view.bounding_box()["width"] == small["width"]
+
+
+def test_a_wrong_box_shows_through_a_right_one_that_covers_it(visit):
+    frame = visit("losing").locator(".comparison .frame").first
+    frame.locator(".view").evaluate("""(view) => view.innerHTML = ["wrong", "hit"].map((look) =>
+        `<i class="${look}" style="left:20%;top:20%;width:50%;height:50%"></i>`).join("")""")
+    colours = {
+        tuple(pixel) for pixel in np.asarray(Image.open(BytesIO(frame.screenshot())).convert("RGB")).reshape(-1, 3)
+    }
+    assert {ImageColor.getrgb(COLOURS[look]) for look in ("wrong", "hit")} <= colours
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_every_tag_touches_a_corner_of_a_box_like_its_own(visit, large):
+    page = visit("learned")
+    picture = page.locator(".comparison").first
+    if large:
+        picture.press("Enter")
+    gaps = picture.evaluate("""(picture) => [...picture.querySelectorAll(".view bdi")].map((tag) => {
+        const own = tag.getBoundingClientRect();
+        return Math.min(...[...tag.parentElement.querySelectorAll(`i.${tag.className}`)].map((mark) => {
+            const { left, right, top, bottom } = mark.getBoundingClientRect();
+            const least = (...gaps) => Math.min(...gaps.map(Math.abs));
+            return least(own.left - left, own.right - right)
+                + least(own.top - top, own.bottom - top, own.top - bottom, own.bottom - bottom);
+        }));
+    })""")
+    assert gaps and max(gaps) < 1.5
+
+
+def test_a_losing_model_is_shown_to_lose_throughout(visit):
+    page = visit("losing")
+    assert page.inner_text("#verdict").startswith("The model loses")
+    assert "Where the loss comes from" in page.inner_text("#errors")
+    assert page.locator(".totals .down").count() >= 2 and page.locator("#class-table .down").count() == len(NAMES)
+
+
+def test_the_papers_models_show_their_own_parts(visit):
+    margin, joint = visit("max-margin"), visit("joint")
+    assert "These are the model's weights" in margin.inner_text("#learned") and margin.is_visible("#points")
+    assert joint.is_visible("#weights svg") and joint.is_visible("#graph svg")
+    assert "Held out during the fit" in joint.inner_text("#scores") and not joint.locator("#matrix, #points").count()

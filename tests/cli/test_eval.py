@@ -1,11 +1,17 @@
+import csv
 import json
+from dataclasses import replace
 
+import numpy as np
+import polars as pl
 import pytest
 from PIL import Image
+from reported import save_photos
 from synthetic import made_up
 
 import boxwise
 from boxwise import stream
+from boxwise.report import write_worst
 from boxwise.stream import table
 
 CHOICES = "--confusion", "--iou", "0.3,0.5", "--sizes", "a=0:60,b=60:80,c=80:99", "--sizes", "d=99:"
@@ -35,9 +41,10 @@ def test_text_json_and_python_give_the_same_figures(cli, files):
 
 
 @pytest.mark.parametrize("more", [[], ["--threshold", 0.25], ["--detected-only"], ["--protocol", "voc12", "--pooled"]])
-def test_a_streamed_table_gives_the_same_figures(cli, files, monkeypatch, more):
+def test_a_streamed_table_gives_the_same_figures(cli, files, monkeypatch, more, tmp_path):
     def figures():
-        return json.loads(cli("eval", *files, *CHOICES, *more, "--json").out, parse_float=lambda x: round(float(x), 9))
+        printed = cli("eval", *files, *CHOICES, *more, "--json", "--mistakes", tmp_path / "m.csv").out
+        return json.loads(printed, parse_float=lambda x: round(float(x), 9)), (tmp_path / "m.csv").read_bytes()
 
     whole = figures()
     monkeypatch.setattr(stream, "MOST_ROWS_READ_WHOLE", 0)
@@ -58,3 +65,59 @@ def test_a_bad_choice_is_refused_by_its_option(cli, files, choice):
     refused = cli("eval", *files, *choice)
     assert refused.status == 2
     assert refused.err.startswith(f"Error: {choice[0]} has")
+
+
+def test_the_mistakes_add_up_and_names_stay_text_in_a_spreadsheet(cli, tmp_path):
+    names = {
+        "classes": boxwise.Catalog(names=("=1+1", 'grúa; "@x"', "3-4")),
+        "images": boxwise.Catalog(names=tuple(f"{at:03}" for at in range(20))),
+    }
+    found, truth = (replace(boxes, **names) for boxes in made_up(20))
+    files = tmp_path / "found.parquet", tmp_path / "truth.parquet"
+    boxwise.write_detections(found, files[0])
+    boxwise.write_truth(truth, files[1])
+    printed = cli("eval", *files, "--threshold", 0.3, "--mistakes", tmp_path / "m.csv").out
+    text = (tmp_path / "m.csv").read_text(encoding="utf-8")
+    rows = list(csv.DictReader(text.removeprefix("\ufeff").splitlines()))
+    misses = sum(row["kind"] == "miss" for row in rows)
+    assert text.startswith("\ufeff") and f"{len(rows) - misses} false positives, {misses} missed objects" in printed
+    assert {row["class"] for row in rows} == {"'=1+1", 'grúa; "@x"', "'3-4"}
+    assert {row["object_class"] for row in rows} == {"'=1+1", 'grúa; "@x"', "'3-4", ""}
+    assert all(row["image"].startswith("'0") for row in rows)
+    for name, read in (("m.parquet", pl.read_parquet), ("m.jsonl", pl.read_ndjson)):
+        cli("eval", *files, "--threshold", 0.3, "--mistakes", tmp_path / name)
+        assert read(tmp_path / name)["image"].to_list() == [row["image"][1:] for row in rows]
+
+
+def test_a_perfect_detector_has_an_empty_list_and_no_pictures(tmp_path):
+    truth = made_up(5)[1]
+    columns = {name: getattr(truth, name) for name in ("boxes", "labels", "offsets", "images", "classes", "sizes")}
+    result = boxwise.evaluate(boxwise.Detections(scores=[1] * len(truth), **columns), truth, mistakes=True)
+    result.mistakes.write(tmp_path / "m.csv")
+    assert len((tmp_path / "m.csv").read_bytes().splitlines()) == 1 and write_worst(result, tmp_path / "worst") == []
+
+
+def test_the_worst_images_are_drawn_on_their_photographs(cli, tmp_path):
+    found, truth = made_up(4)
+    files, photos = (tmp_path / "found.csv", tmp_path / "truth.json"), save_photos(truth, tmp_path / "photos")
+    boxwise.write_detections(found, files[0])
+    boxwise.write_truth(truth, files[1])
+    options = "--threshold", 0.2, "--mistakes", tmp_path / "m.jsonl", "--pictures"
+    assert cli("eval", *files, *options, tmp_path / "worst", "--images", photos).status == 0
+    pictures = sorted((tmp_path / "worst").iterdir())
+    assert {path.name[3:] for path in pictures} == set(pl.read_ndjson(tmp_path / "m.jsonl")["image"])
+    colours = np.asarray(Image.open(pictures[0])).reshape(-1, 3)
+    assert np.median(colours, axis=0) == pytest.approx([0, 128, 128], abs=4)
+    assert np.any(np.abs(colours - [255, 107, 74]).max(axis=1) < 25)
+    assert "blank frames" in cli("eval", *files, *options, tmp_path / "blank").err
+
+
+def test_mistakes_and_pictures_replace_no_input(cli, files, tmp_path):
+    for option, path, words in (
+        ("--mistakes", files[0], "also an input"),
+        ("--mistakes", tmp_path / "m.xlsx", "End it in .csv"),
+        ("--pictures", files[0].parent, "new or empty folder"),
+    ):
+        refused = cli("eval", *files, option, path)
+        assert refused.status == 2 and words in refused.err
+    assert not list(tmp_path.iterdir())

@@ -216,20 +216,45 @@ def test_precision_recall_and_f1_equal_the_counts_of_pycocotools_matches(iou):
     assert astuple(ours.best) == max(map(slow, np.unique(found.scores)), key=lambda point: point.expected[3])
 
 
-def test_the_confusion_matrix_equals_pycocotools_matches_without_classes():
-    found, truth = made_up(40)
-    found = replace(found, labels=np.where(np.arange(len(found)) % 4, found.labels, 0))
-    peer = pycocotools(found.take(found.scores >= 0.25), truth)
-    peer.params.useCats = 0
-    peer.evaluate()
-    expected = np.zeros((4, 4), int)
-    for image in (image for image in peer.evalImgs if image and image["aRng"] == peer.params.areaRng[0]):
-        for box, taken in zip(image["dtIds"], image["dtMatches"][0].astype(int), strict=True):
-            expected[truth.labels[taken - 1] if taken else 3, peer.cocoDt.anns[box]["category_id"]] += 1
-        for row, taken in zip(image["gtIds"], image["gtMatches"][0], strict=True):
-            expected[truth.labels[row - 1], 3] += not taken
-    assert expected[1, 0] > 0
-    assert evaluate(found, truth, threshold=0.25, confusion=True).confusion.matrix.tolist() == expected.tolist()
+@pytest.mark.parametrize("options", [{}, {"protocol": "voc07"}, {"iou": 0.3, "max_boxes": 2}, {"detected_only": True}])
+@pytest.mark.filterwarnings("ignore:Only the best")
+def test_the_confusion_matrix_and_the_mistakes_give_the_same_precision_and_recall(options):
+    found, truth = made_up(40, objects=12, side=300)
+    found = replace(found, labels=np.where(found.image_index % 4, found.labels, 0) % 2)
+    truth = replace(truth, ignored=np.arange(len(truth)) % 15 == 0)
+    result = evaluate(found, truth, threshold=0.25, confusion=True, mistakes=True, **options)
+    matrix, kinds, (hits, false, missed) = result.confusion.matrix, result.mistakes.counts, result.counts.values()
+    assert matrix[1, 0] > 0 and np.trace(matrix) == hits
+    assert hits / matrix[:, :-1].sum() == result.point.precision == hits / (hits + false)
+    assert hits / matrix[:-1].sum() == result.point.recall == hits / (hits + missed)
+    assert matrix[1, 1] / matrix[1].sum() == result.class_points["class 0001"].recall
+    assert (kinds.pop("miss"), sum(kinds.values())) == (missed, false)
+
+
+def test_a_box_of_the_wrong_class_takes_only_an_object_that_no_box_hits():
+    places = [[0, 0, 10, 10], [50, 0, 60, 10]]
+    truth = Truth.from_arrays([1, 1], places, ["cat", "cat"])
+    found = Detections.from_arrays([1] * 3, [places[0], *places], [0.5, 0.9, 0.9], ["cat", "dog", "dog"])
+    assert evaluate(found, truth, threshold=0, confusion=True).confusion.matrix.tolist() == [
+        [1, 1, 0],
+        [0] * 3,
+        [0, 1, 0],
+    ]
+
+
+def test_each_mistake_has_its_kind_and_its_object():
+    cat, dog = [0, 0, 10, 10], [50, 0, 60, 10]
+    truth = Truth.from_arrays([7, 7], [cat, dog], ["cat", "dog"])
+    boxes = [cat, [0, 0, 10, 8], dog, [0, 0, 10, 2], [90, 90, 99, 99], cat]
+    found = Detections.from_arrays([7] * 6, boxes, [1, 0.875, 0.75, 0.625, 0.5, 0.125], ["cat"] * 6)
+    table = evaluate(found, truth, threshold=0.25, mistakes=True).mistakes.table
+    assert table.select("image", "kind", "class", "score", "y2", "object_class", "object_x1", "iou").rows() == [
+        (7, "duplicate", "cat", 0.875, 8, "cat", 0, pytest.approx(0.8)),
+        (7, "wrong class", "cat", 0.75, 10, "dog", 50, 1),
+        (7, "poor location", "cat", 0.625, 2, "cat", 0, pytest.approx(0.2)),
+        (7, "background", "cat", 0.5, 99, None, None, None),
+        (7, "miss", "dog", None, 10, "dog", 50, None),
+    ]
 
 
 def test_a_box_on_a_crowd_is_in_no_cell_and_no_boxes_miss_every_object():

@@ -1,8 +1,10 @@
 import re
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from merged import tiles
 from reported import AWKWARD, awkwardly_named, save_photos, without_some_labels
 from synthetic import made_up
 
@@ -17,9 +19,12 @@ from boxwise import (
     write_detections,
     write_truth,
 )
+from boxwise.data.sources import source_keywords
 from boxwise.demo.scenes import draw_scenes
 from boxwise.report import Study, write_report
 from boxwise.report.photos import as_data_url, photo_files
+from boxwise.report.shares import merge_of
+from boxwise.report.wording import findings
 
 
 @pytest.fixture
@@ -76,8 +81,56 @@ def test_photographs_come_from_the_split_that_has_the_labels(model, tmp_path):
             lines = np.column_stack([truth.labels[rows], (low + high) / 2, high - low])
             np.savetxt(tmp_path / "labels" / split / name.replace(".jpg", ".txt"), lines, "%g")
     (tmp_path / "data.yaml").write_text("val: images/val\ntest: images/test\nnames: [a, b, c]\n")
-    files = photo_files(Study(model, found, truth, tmp_path / "data.yaml"), [3])
+    study = Study(model, found, truth, tmp_path / "data.yaml")
+    files = photo_files(study.truth, [3], study.images, study.split)
     assert files[3].parts[-2:] == ("test", "00003.jpg")
+
+
+def test_a_page_that_disowns_its_figures_gives_the_whole_held_out_result(model, page):
+    seen, beaten = awkwardly_named(seed=0), copy(model)
+    gain, ap = replace(model.summary.gain, ap=0.0144, low=-0.0088, high=0.0377), model.summary.model_figures
+    assert "a hand-made method beat" not in page(model, *seen)
+    beaten.summary = replace(model.summary, gain=gain, hand_made_figures=replace(ap, ap=ap.ap + 0.007))
+    text = page(beaten, *seen)
+    assert "+1.44 AP (95% interval −0.88 to +3.77), which is within chance" in text
+    assert "a hand-made method beat the model by 0.70 AP" in text
+
+
+def test_groups_are_units_of_the_intervals_and_nothing_is_said_to_be_held_out(model, fresh, tmp_path):
+    names = Catalog(names=tuple(f"clip{at // 15}/{at % 15:03}.png" for at in range(150)))
+    write_report(model, *(replace(boxes, images=names) for boxes in fresh), tmp_path / "a.html", groups=r"clip(\d+)")
+    text = (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert "the 150 images count as 10 groups" in text and "held out" not in text
+
+
+def test_the_first_screen_promises_what_the_threshold_to_ship_gives(study):
+    sentence, stored = findings(study, None)[-1], study.model.operating_point("precision at least 0.95")
+    assert f"the threshold to ship is {stored.threshold:g}." in sentence
+    shipped = evaluate(
+        study.model.apply(study.run.found, operating_point="precision at least 0.95"), study.truth, threshold=0
+    )
+    assert f"Here it finds {shipped.point.recall:.1%}" in sentence
+
+
+def test_a_missed_goal_comes_with_a_threshold_that_meets_it(model, fresh, page):
+    found, truth = fresh[0], without_some_labels(without_some_labels(fresh[1]))
+    advice = re.search(
+        r"For precision at least 0.8,\s+these images need <code>--min-score (\S+)<", page(model, found, truth)
+    )
+    assert evaluate(model.apply(found), truth, threshold=float(advice[1])).point.precision >= 0.8
+
+
+def test_tiles_are_told_apart_from_the_model_with_their_cost(page):
+    model, (found, truth) = Layout().fit(*tiles()), tiles(seed=1)
+    study = Study(model, found, truth)
+    merge, whole = merge_of(study), found.take(source_keywords(found)["sources"] == "whole")
+    assert {share.name: share.passes for share in merge.shares} == {"whole": 1, "tile": 4}
+    assert merge.others_add.ap == pytest.approx(
+        study.after.ap.mean() - evaluate(model.apply(whole), truth).ap, abs=1e-3
+    )
+    text = page(model, found, truth)
+    assert "needs 5 detector passes" in text
+    assert f"The other passes add +{100 * merge.others_add.ap:.2f} AP (95% interval" in text
 
 
 def test_a_huge_photograph_is_scaled_down():

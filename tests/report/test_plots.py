@@ -1,4 +1,5 @@
 from io import BytesIO
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -57,5 +58,25 @@ def test_a_scene_has_a_rectangle_for_each_mark(study):
 
 def test_labels_do_not_cover_each_other():
     marks = [Mark(np.array([50, 50, 200, 200]), "wrong", name, 0.5) for name in "abc"]
-    first, second, third = label_places(marks, np.array([0, 0, 330, 330]), 330)
-    assert second[1] - first[1] >= 14 / 330 and third is None
+    marks[0] = marks[0]._replace(name="a long name")
+    places = label_places([*marks, *marks], np.array([0, 0, 330, 330]), 330)
+    areas = [label_area(mark, place) for mark, place in zip([*marks, *marks], places, strict=True) if place]
+    assert len(areas) > 2 and not any(overlap(a, b) for a, b in combinations(areas, 2))
+
+
+def test_a_label_keeps_off_a_neighbour_s_box():
+    middle, above, below = (Mark(np.array([100, top, 120, top + 20]), "wrong", "a", 0.5) for top in (100, 78, 122))
+    frame = np.array([0, 0, 330, 330])
+    assert overlap(label_area(middle, label_places([middle], frame, 330)[0]), above.box)
+    assert not overlap(label_area(middle, label_places([middle, above], frame, 330)[0]), above.box)
+    assert label_places([middle, above, below], frame, 330)[0] is None
+
+
+def label_area(mark, place):
+    size = np.array([6 * len(mark.label) + 6, 14])
+    corner = 330 * np.array([place.x, place.y]) - size * [place.leftwards, place.upwards]
+    return np.concatenate([corner, corner + size])
+
+
+def overlap(a, b):
+    return bool(np.all(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]) > 1e-6))

@@ -9,7 +9,7 @@ from boxwise.metrics.ranking import gain_interval
 from boxwise.report import Study
 from boxwise.report.goals import goal_row
 from boxwise.report.scenes import most_changed, side_marks, suspects
-from boxwise.report.shares import source_shares
+from boxwise.report.shares import merge_of
 from boxwise.report.wording import fitted_warning, verdict
 
 
@@ -96,8 +96,18 @@ def test_an_object_with_any_label_is_not_called_unlabelled(model, fresh, study, 
 
 def test_goals_give_each_method_its_best_threshold(study):
     row = goal_row(study, "precision at least 0.9")
-    assert [row.before, row.after] == [side.curve.at_precision(0.9).recall for side in study.sides]
+    for point, side in zip((row.before, row.after), study.sides, strict=True):
+        assert point.recall == side.curve.at_precision(0.9).recall
+        assert side.curve.at_threshold(float(f"{point.threshold:.9g}")).recall == point.recall
     assert row.missed == (row.here.precision < 0.9)
+
+
+@pytest.mark.parametrize(("lost", "by_chance"), [(0.01, True), (0.2, False)])
+def test_a_narrow_miss_is_put_down_to_chance(study, lost, by_chance, monkeypatch):
+    point = study.after.curve.at_recall(0.8 - lost)
+    monkeypatch.setattr(study.model, "operating_point", lambda goal: point)
+    row = goal_row(study, "recall at least 0.8")
+    assert (row.missed, row.by_chance) == (True, by_chance)
 
 
 def test_the_interval_resamples_groups(model, fresh, study):
@@ -117,7 +127,8 @@ def test_with_links_the_figures_are_those_of_evaluate_and_compare(fresh, sources
     assert linked.gain.low > 0
     assert sum(linked.gain_sources.values()) == pytest.approx(linked.gain.ap)
     assert linked.influences.classes.keys == truth.classes.keys
-    assert [0 < share.without < 1 for share in source_shares(linked)] == [True] * len(model.sources.names)
+    shares = merge_of(linked).shares if model.sources else []
+    assert [share.adds.ap < linked.after.ap.mean() for share in shares] == [True] * len(model.sources.names)
 
 
 def test_classes_without_objects_or_without_boxes_are_left_out(model, fresh, study):

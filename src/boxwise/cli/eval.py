@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from boxwise._support.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError, warn
 from boxwise.cli.eval_output import as_plain, print_evaluation
 from boxwise.cli.options import DetectionsPath, Reading, Scheduler, TruthPath, reading_options
 from boxwise.cli.text import printable
@@ -50,12 +50,28 @@ def command(
     plots: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Save the curves, AP and confusion matrix there, as PNG.")
     ] = None,
+    mistakes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="List every false positive and missed object there, as a table.")
+    ] = None,
+    pictures: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Draw the images with the worst mistakes in this new folder.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with figures from 0 to 1.")] = False,
     scheduler: Scheduler = None,
 ) -> None:
     """Score detections against the truth, as pycocotools or PASCAL VOC does."""
+    from boxwise._support.files import refuse_overwrite
     from boxwise.stream import evaluate_file
 
+    if mistakes:
+        from boxwise.metrics.mistakes import table_suffix
+
+        table_suffix(mistakes)
+        refuse_overwrite(mistakes, detections, truth, reading.images)
+    if pictures:
+        if pictures.is_file() or (pictures.is_dir() and any(pictures.iterdir())):
+            raise BoxwiseError(f"{pictures} exists already. Give --pictures a new or empty folder.")
+        refuse_overwrite(pictures)
     if plots and plots.exists() and not plots.is_dir():
         raise BoxwiseError(f"{plots} is a file. Give --plots a folder.")
     ranges = _ranges(sizes) if sizes else None
@@ -72,9 +88,16 @@ def command(
         f1=f1,
         threshold=threshold,
         confusion=confusion or plots is not None,
+        mistakes=bool(mistakes or pictures),
         iou=[_number(entry, "--iou", "0.3,0.5") for entry in _entries(iou)] if iou else None,
         sizes=ranges,
     )
+    if pictures:
+        from boxwise.report import write_worst
+
+        write_worst(result, pictures, reading.images or _if_it_has_images(truth, reading.split), split=reading.split)
+    if mistakes and result.mistakes:
+        result.mistakes.write(mistakes)
     if plots:
         from boxwise.report import write_plots
 
@@ -85,8 +108,20 @@ def command(
     print_evaluation(
         result, ranges or {}, threshold_given=threshold is not None, per_class=per_class, confusion=confusion
     )
-    if plots:
-        print(f"\nThe plots are in {printable(plots)}.")
+    for what, path in {"plots": plots, "mistakes": mistakes, "pictures": pictures}.items():
+        if path:
+            print(f"\nThe {what} are in {printable(path)}.")
+
+
+def _if_it_has_images(truth: Path, split: str | None) -> Path | None:
+    from boxwise.formats import find_images
+
+    try:
+        find_images(truth, split)
+    except BoxwiseError:
+        warn(f"{truth} does not lead to the photographs, so boxes are drawn on blank frames. Give --images.")
+        return None
+    return truth
 
 
 def _entries(options: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+from boxwise._support.text import counted
 from boxwise.cli.text import print_table
 
 if TYPE_CHECKING:
@@ -28,11 +29,16 @@ def print_evaluation(
     if result.point:
         print()
         _print_points(result, threshold_given)
+        counts = map(counted, result.counts.values(), ("true positive", "false positive", "missed object"))
+        print(f"At {_threshold(result.point)}: {', '.join(counts)}.")
+    if result.mistakes and (kinds := result.mistakes.counts):
+        print(f"By kind: {', '.join(f'{kind} {count:,}' for kind, count in kinds.items())}.")
     if per_class:
         print()
         _print_classes(result)
     if confusion and result.confusion and result.point:
         print(f"\nConfusion at {_threshold(result.point)}. Rows are the labelled classes; columns are the boxes'.")
+        print("The diagonal has the true positives. The rest of a class's column is false, and of its row is missed.")
         _print_confusion(result.confusion)
 
 
@@ -117,6 +123,9 @@ def as_plain(result: "Evaluation", with_confusion: bool) -> dict[str, Any]:
     if result.point:
         for name, point in {"best": result.best, "at_threshold": result.point}.items():
             plain[name] = point and finite({"threshold": point.threshold} | shares(point))
+        plain["at_threshold"] |= result.counts
+    if result.mistakes:
+        plain["mistakes"] = result.mistakes.counts
     if with_confusion and result.confusion:
         keys = (*result.confusion.classes, None)
         cells = result.confusion.cells.items()

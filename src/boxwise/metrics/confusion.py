@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.criteria import Criteria
-from boxwise.metrics.matching import Matches, match
+from boxwise.metrics.matching import match
 
 
 @dataclass(frozen=True)
@@ -51,36 +52,29 @@ class Confusion:
 
 @dataclass(frozen=True)
 class ThresholdCounts:
-    """Each class's boxes and hits at one threshold, and the cells of a `Confusion`. Those of other images add."""
+    """Each class's boxes and hits at one threshold, a `Confusion`'s cells, and tables of mistakes. Batches add up."""
 
     boxes: np.ndarray
     hits: np.ndarray
     cells: Counter[tuple[int, int]]
-
-    @classmethod
-    def of(
-        cls, found: Detections, truth: Truth, matches: Matches, threshold: float, confused_at: float | None
-    ) -> "ThresholdCounts":
-        """Count paired boxes, and their confusions if an IoU is given for those."""
-        rows = np.flatnonzero(found.scores >= np.float32(threshold))
-        rows = rows[matches.ignored[rows] & 1 == 0]
-        labels, classes = found.labels[rows], len(found.classes)
-        boxes, hits = (np.bincount(some, minlength=classes) for some in (labels, labels[matches.truth_rows[rows] >= 0]))
-        if confused_at is None:
-            return cls(boxes, hits, Counter())
-        return cls(boxes, hits, _confused(found.take(rows), truth.take(matches.counted[:, 0]), confused_at))
+    mistakes: tuple[Any, ...]
 
     def __add__(self, other: "ThresholdCounts") -> "ThresholdCounts":
-        return ThresholdCounts(self.boxes + other.boxes, self.hits + other.hits, self.cells + other.cells)
+        return ThresholdCounts(**{name: ours + getattr(other, name) for name, ours in vars(self).items()})
 
 
-def _confused(kept: Detections, objects: Truth, iou: float) -> Counter[tuple[int, int]]:
-    """Let each box, best first, take the free object of any class that it overlaps most."""
-    nothing = len(kept.classes)
-    blind = replace(kept, labels=np.zeros_like(kept.labels)), replace(objects, labels=np.zeros_like(objects.labels))
-    taken = match(*blind, criteria=Criteria((iou,), ())).truth_rows
-    missed = np.delete(objects.labels, taken[taken >= 0])
-    rows = np.concatenate([np.append(objects.labels, nothing)[taken], missed]).astype(np.int64)
-    columns = np.append(kept.labels, np.full(len(missed), nothing))
+def confused(hits: np.ndarray, wrong: Detections, missed: Truth, iou: float) -> Counter[tuple[int, int]]:
+    """Put each class's hits on the diagonal. Each wrong box, best first, then takes the nearest missed object."""
+    nothing = len(wrong.classes)
+    blind = replace(wrong, labels=np.zeros_like(wrong.labels)), replace(missed, labels=np.zeros_like(missed.labels))
+    taken, labels = match(*blind, criteria=Criteria((iou,), ())).truth_rows, np.append(missed.labels, nothing)
+    # Under VOC's rules a wrong box can lie on a missed object of its own class, and it is still no hit.
+    taken[labels[taken] == wrong.labels] = -1
+    left = np.delete(missed.labels, taken[taken >= 0])
+    rows = np.concatenate([labels[taken], left]).astype(np.int64)
+    columns = np.append(wrong.labels, np.full(len(left), nothing))
     cells, counts = np.unique(rows * (nothing + 1) + columns, return_counts=True)
-    return Counter({divmod(cell, nothing + 1): n for cell, n in zip(cells.tolist(), counts.tolist(), strict=True)})
+    diagonal = Counter({(label, label): n for label, n in enumerate(hits.tolist())})
+    return diagonal + Counter(
+        {divmod(cell, nothing + 1): n for cell, n in zip(cells.tolist(), counts.tolist(), strict=True)}
+    )

@@ -1,5 +1,6 @@
 """From detections and truth to the figures of the COCO and PASCAL VOC protocols."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,9 +14,10 @@ from boxwise._support.files import AnyPath
 from boxwise._support.spelling import setting
 from boxwise._support.threads import in_threads
 from boxwise.data.detections import Catalog, Detections, Truth
-from boxwise.metrics.confusion import Confusion, ThresholdCounts
+from boxwise.metrics.confusion import Confusion, ThresholdCounts, confused
 from boxwise.metrics.criteria import COCO, Criteria, Sizes
 from boxwise.metrics.curves import Curve, OperatingPoint
+from boxwise.metrics.error_kinds import errors_by_kind
 from boxwise.metrics.matching import COCO_MAX_BOXES, Matches, counted_objects, match
 from boxwise.metrics.ordering import best_first_in_images, best_first_overall, grouped
 from boxwise.metrics.ranking import RECALL_LEVELS, average_precisions, mean_over_classes
@@ -67,6 +69,7 @@ class Scoring:
     f1: bool = False
     threshold: float | None = None
     confusion: bool = False
+    mistakes: bool = False
     criteria: Criteria = COCO
 
     @classmethod
@@ -92,7 +95,7 @@ class Scoring:
 
     @property
     def wants_curve(self) -> bool:
-        return self.f1 or self.confusion or self.threshold is not None
+        return self.f1 or self.confusion or self.mistakes or self.threshold is not None
 
     def match(self, found: Detections, truth: Truth) -> Matches:
         return match(found, truth, max_boxes=self.cap, voc=not self.is_coco, criteria=self.criteria)
@@ -181,9 +184,21 @@ class Scoring:
     def _ap(self, by_threshold: np.ndarray) -> np.ndarray:
         return by_threshold[..., : self._averaged].mean(axis=-1)
 
-    def count(self, found: Detections, truth: Truth, matches: Matches, threshold: float) -> ThresholdCounts:
-        iou = self.criteria.ious[0] if self.confusion else None
-        return ThresholdCounts.of(found, truth, matches, threshold, iou)
+    def count(
+        self, found: Detections, truth: Truth, matches: Matches, counted: np.ndarray, threshold: float
+    ) -> ThresholdCounts:
+        """Count paired boxes. The confusion matrix and the mistakes come from the same hits as precision and recall."""
+        shown, iou = (found.scores >= np.float32(threshold)) & (matches.ignored & 1 == 0), self.criteria.ious[0]
+        hit, missed = shown & (matches.truth_rows >= 0), counted[:, 0].copy()
+        missed[matches.truth_rows[hit]] = False
+        boxes, hits = (np.bincount(found.labels[rows], minlength=len(found.classes)) for rows in (shown, hit))
+        cells = confused(hits, found.take(shown & ~hit), truth.take(missed), iou) if self.confusion else Counter()
+        if not self.mistakes:
+            return ThresholdCounts(boxes, hits, cells, ())
+        from boxwise.metrics.mistakes import mistake_rows
+
+        errors = replace(errors_by_kind(found, truth, matches, min_score=threshold, iou=iou), missed=missed)
+        return ThresholdCounts(boxes, hits, cells, (mistake_rows(found, truth, errors),))
 
     def with_curve(
         self,
@@ -199,16 +214,20 @@ class Scoring:
         threshold = self.threshold if self.threshold is not None else best.threshold if best else -np.inf
         counts, keys = count(threshold), _distinct_keys(truth.classes)
         objects = np.bincount(truth.labels[counted[:, 0]], minlength=len(keys))
-        # The objects of a class that is left out are not there to be missed.
-        cells = {cell: n for cell, n in sorted(counts.cells.items()) if cell[1] < len(keys) or objects[cell[0]]}
         columns = zip(keys, counts.boxes.tolist(), counts.hits.tolist(), objects.tolist(), strict=True)
+        if self.mistakes:
+            from boxwise.metrics.mistakes import Mistakes
+
+            result = replace(result, mistakes=Mistakes.joined(counts.mistakes, truth))
+        boxes, hits = int(counts.boxes.sum()), int(counts.hits.sum())
         return replace(
             result,
             curve=curve,
             best=best,
-            point=OperatingPoint.of(threshold, counts.boxes.sum(), counts.hits.sum(), curve.objects),
+            point=OperatingPoint.of(threshold, boxes, hits, curve.objects),
+            counts={"TP": hits, "FP": boxes - hits, "FN": curve.objects - hits},
             class_points={key: OperatingPoint.of(threshold, *row) for key, *row in columns if any(row)},
-            confusion=Confusion(keys, cells) if self.confusion else None,
+            confusion=Confusion(keys, dict(sorted(counts.cells.items()))) if self.confusion else None,
         )
 
     def in_passes(self, run: Callable[["Scoring"], Evaluation]) -> Evaluation:
@@ -241,7 +260,7 @@ class Scoring:
             return result
         judged = order[(matches.ignored & 1 == 0).take(order)]
         curve = Curve.of_sorted(found.scores.take(judged), (matches.truth_rows >= 0).take(judged), counted[:, 0].sum())
-        return self.with_curve(result, truth, counted, curve, partial(self.count, found, truth, matches))
+        return self.with_curve(result, truth, counted, curve, partial(self.count, found, truth, matches, counted))
 
 
 def _distinct_keys(classes: Catalog) -> tuple[str | int, ...]:
@@ -265,6 +284,7 @@ def evaluate(
     f1: bool = False,
     threshold: float | None = None,
     confusion: bool = False,
+    mistakes: bool = False,
     iou: float | Sequence[float] | None = None,
     sizes: Sizes | None = None,
 ) -> Evaluation:
@@ -279,6 +299,7 @@ def evaluate(
         f1: add precision, recall and F1 at the score threshold with the best F1, overall and for each class.
         threshold: add them at this threshold too.
         confusion: add the confusion matrix, at `threshold` or else at the best one.
+        mistakes: add the list of false positives and missed objects, at that same threshold.
         iou: up to ten IoU thresholds, in place of the protocol's. F1 and the confusion matrix use the lowest.
         sizes: ranges of the root of an object's area, in place of COCO's, as in `{"tiny": (0, 16)}`.
     """
@@ -286,7 +307,8 @@ def evaluate(
     from boxwise.pairing import pair
 
     criteria = Criteria.chosen(iou, sizes)
-    scoring = Scoring(protocol, max_boxes, detected_only, pooled, per_image, f1, threshold, confusion, criteria)
+    extras = pooled, per_image, f1, threshold, confusion, mistakes
+    scoring = Scoring(protocol, max_boxes, detected_only, *extras, criteria)
     if isinstance(found, Detections) and isinstance(truth, Truth):
         return scoring.evaluate(*pair(found, truth))
     return scoring.evaluate(*pair(*read_pair(found, truth)))

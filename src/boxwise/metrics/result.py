@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from boxwise.metrics.confusion import Confusion
 from boxwise.metrics.curves import Curve, OperatingPoint
+
+if TYPE_CHECKING:
+    from boxwise.metrics.mistakes import Mistakes
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,8 @@ class Evaluation:
         best: the point of that curve with the best F1.
         point: the point at the threshold that was given, or else `best`.
         class_points: each class's precision, recall and F1 at the threshold of `point`.
-        confusion: if asked for, the confusion matrix at the threshold of `point`.
+        counts: the true positives "TP", false positives "FP" and missed objects "FN" at that threshold.
+        confusion, mistakes: if asked for, the confusion matrix and the list of mistakes at that threshold.
     """
 
     protocol: str
@@ -39,7 +44,9 @@ class Evaluation:
     best: OperatingPoint | None = None
     point: OperatingPoint | None = None
     class_points: dict[str | int, OperatingPoint] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
     confusion: Confusion | None = None
+    mistakes: "Mistakes | None" = None
 
     def __getitem__(self, name: str) -> float:
         return self.figures[name]

@@ -22,6 +22,7 @@ from boxwise.report.plots import (
     draw_spatial_map,
 )
 from boxwise.report.study import Study
+from boxwise.report.worst import write_worst
 
 __all__ = [
     "Study",
@@ -42,4 +43,5 @@ __all__ = [
     "draw_thresholds",
     "write_plots",
     "write_report",
+    "write_worst",
 ]

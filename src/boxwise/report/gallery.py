@@ -9,6 +9,7 @@ from boxwise._support.threads import in_threads
 from boxwise.metrics.error_kinds import Errors
 from boxwise.report.photos import as_data_url, open_photo, photo_files
 from boxwise.report.scenes import (
+    Anchor,
     Mark,
     Suspect,
     frame_of,
@@ -34,7 +35,7 @@ class Panel:
 
     title: str
     note: str
-    marks: list[tuple[Mark, np.ndarray, tuple[float, float] | None]]
+    marks: list[tuple[Mark, np.ndarray, Anchor | None]]
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,14 @@ def make_gallery(study: Study) -> Gallery:
     improved, harmed = most_changed(study, 1), most_changed(study, -1)
     listed, suspect_count = suspects(study, _LISTED_SUSPECTS)
     pictured = listed[:_PICTURED_SUSPECTS]
-    files = photo_files(study, [*improved, *harmed, *(suspect.image for suspect in pictured)])
+    truth, shown = study.judged_truth, [*improved, *harmed, *(suspect.image for suspect in pictured)]
+    files = photo_files(truth, shown, study.images, study.split)
 
     def comparison(image: int) -> Picture:
         photo = open_photo(files.get(image))
-        frame = frame_of(study, image, photo)
+        frame = frame_of(truth, image, photo, study.boxes_in(image))
         objects = int(study.after.matches.counted[study.truth.rows_of(image), 0].sum())
-        panels = [_panel("truth", counted(objects, "object"), truth_marks(study, image), frame)]
+        panels = [_panel("truth", counted(objects, "object"), truth_marks(truth, image), frame)]
         panels += [
             _panel(side.name, _errors_in(side, image), side_marks(study, side, image), frame) for side in study.sides
         ]
@@ -75,10 +77,10 @@ def make_gallery(study: Study) -> Gallery:
 
     def crop(suspect: Suspect) -> Picture:
         photo = open_photo(files.get(suspect.image))
-        frame = frame_of(study, suspect.image, photo)
+        frame = frame_of(truth, suspect.image, photo, study.boxes_in(suspect.image))
         # Without a photograph, a close-up would show nothing but the box.
         window = frame if photo is None else window_around(suspect.mark.box, frame)
-        marks = [suspect.mark, *truth_marks(study, suspect.image)]
+        marks = [suspect.mark, *truth_marks(truth, suspect.image)]
         panel = _panel("", "", marks, window, _NARROWEST_CROP, most_labels=3)
         url = None if photo is None else as_data_url(photo, shares_of(window, frame), _CROP_SIDE)
         return Picture(str(study.truth.images.keys[suspect.image]), _aspect(window), url, [panel])

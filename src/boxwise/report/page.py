@@ -23,7 +23,7 @@ from boxwise.report.goals import goal_rows
 from boxwise.report.influences import SURE
 from boxwise.report.maps import relation_parts
 from boxwise.report.scenes import BLANK, COLOURS, MOST_MARKS
-from boxwise.report.shares import source_shares
+from boxwise.report.shares import merge_of
 from boxwise.report.study import Study
 from boxwise.report.svg import as_svg
 
@@ -76,14 +76,20 @@ def _render(study: Study) -> str:
         "counted": counted,
         "some": some,
         "duration": wording.duration,
+        "interval": wording.interval,
+        "threshold": wording.threshold,
         "file_name": lambda source: PurePath(source).name,
     }
     script = (files("boxwise.report") / "assets/page.js").read_text(encoding="utf-8")
     charts = {"curves": plots.draw_precision_recall, "reliability": plots.draw_reliability, "errors": plots.draw_errors}
+    merge = merge_of(study)
     return environment.get_template("page.html").render(
         study=study,
         verdict=wording.verdict(study),
-        findings=wording.findings(study),
+        findings=wording.findings(study, merge),
+        merge=merge,
+        goals=goal_rows(study),
+        grouping=wording.grouping(study),
         fitted_warning=wording.fitted_warning(study),
         charts={name: as_svg(draw, study) for name, draw in charts.items()},
         classes=_class_rows(study),
@@ -128,8 +134,6 @@ def _curves(study: Study) -> dict[str, list[list[int]]]:
 def _layout_parts(study: Study) -> dict[str, Any]:
     return {
         "sources": as_svg(plots.draw_gain_sources, study),
-        "goals": goal_rows(study),
-        "shares": source_shares(study),
         **relation_parts(study.influences),
         **(_link_parts(study) if study.links else {}),
     }
@@ -138,7 +142,13 @@ def _layout_parts(study: Study) -> dict[str, Any]:
 def _link_parts(study: Study) -> dict[str, Any]:
     proposing = plots.proposing_links(study)
     size = 4.4, 0.6 + 0.17 * max(min(len(proposing), plots.MOST_LINKS), 6)
-    return {"proposing": proposing, "most_links": plots.MOST_LINKS, "links_plot": as_svg(plots.draw_links, study, size)}
+    served = {link.labelled for link in proposing}
+    return {
+        "proposing": proposing,
+        "unserved": [key for key in study.truth.classes.take(study.labels).keys if key not in served],
+        "most_links": plots.MOST_LINKS,
+        "links_plot": as_svg(plots.draw_links, study, size),
+    }
 
 
 def _joint_parts(study: Study) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
@@ -9,30 +10,49 @@ import numpy as np
 from PIL import Image
 
 from boxwise._support.errors import BoxwiseError, warn
-from boxwise.formats import find_images
+from boxwise._support.files import AnyPath
+from boxwise.data.detections import Truth
+from boxwise.formats import find_images, read_truth
 from boxwise.formats.images import open_image
+from boxwise.formats.recognise import recognise
+from boxwise.formats.yolo_set import DataSet
+from boxwise.grouping.fitted import fingerprints
 from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.names import some
-from boxwise.report.study import Study
+from boxwise.report.runs import quietly
 
 
-def photo_files(study: Study, images: Sequence[int]) -> dict[int, Path]:
-    """Return the files of those of some images that the study's folder has."""
-    if study.images is None:
+def photo_files(truth: Truth, images: Sequence[int], folder: AnyPath | None, split: str | None) -> dict[int, Path]:
+    """Return the files of those of some images that a folder or data set has."""
+    if folder is None:
         return {}
     try:
-        known, files = find_images(study.images, study.split)
+        known, files = find_images(folder, split)
     except BoxwiseError:
         # A COCO file is also given just for its sizes and ids.
-        if not Path(study.images).is_file():
+        if not Path(folder).is_file():
             raise
-        warn(f"The photographs are not beside {study.images}, so boxes are drawn on blank frames.")
+        warn(f"The photographs are not beside {folder}, so boxes are drawn on blank frames.")
         return {}
-    catalog = study.truth.images
-    places = usual_lookup(catalog, known, study.truth.source, str(study.images)).places(catalog)
-    if lacking := [catalog.keys[image] for image in dict.fromkeys(images) if places[image] < 0]:
-        warn(f"{study.images} lacks {some(lacking)}, so their boxes are drawn on blank frames.")
+    places = usual_lookup(truth.images, known, truth.source, str(folder)).places(truth.images)
+    if lacking := [truth.images.keys[image] for image in dict.fromkeys(images) if places[image] < 0]:
+        warn(f"{folder} lacks {some(lacking)}, so their boxes are drawn on blank frames.")
     return {image: files[places[image]] for image in images if places[image] >= 0}
+
+
+def split_holding(truth: Truth, images: AnyPath | None) -> str | None:
+    """Return the split of `images` that has the truth's labels, or None if it has no such split.
+
+    Names would not do: splits may number their images alike, and the boxes would land on other photographs.
+    """
+    with suppress(BoxwiseError), quietly():
+        kind, path = ("", Path()) if images is None else recognise(Path(images), False)
+        for split in DataSet(path).splits if kind == "yolo_set" else ():
+            with suppress(BoxwiseError):
+                marks = fingerprints(truth)
+                if 2 * np.isin(marks, fingerprints(read_truth(path, split=split))).sum() > len(marks):
+                    return split
+    return None
 
 
 def open_photo(path: Path | None) -> np.ndarray | None:

@@ -14,7 +14,7 @@ from boxwise.layout.relations import FAR, OVERLAP
 from boxwise.layout.rules import ClassKey
 from boxwise.report.influences import GRID, Influences
 from boxwise.report.photos import open_photo, photo_files
-from boxwise.report.scenes import BLANK, COLOURS, frame_of, label_places, side_marks, truth_marks
+from boxwise.report.scenes import BLANK, COLOURS, Mark, frame_of, label_places, side_marks, truth_marks
 from boxwise.report.study import Study
 from boxwise.report.wording import signed
 
@@ -189,8 +189,6 @@ def draw_scene(
     axis: "Axes", study: Study, image: str | int, show: Literal["truth", "before", "after"] = "after"
 ) -> None:
     """Draw one image, given by name or id, with its objects or with one method's boxes and misses."""
-    from matplotlib.patches import Rectangle
-
     catalog, sides = study.truth.images, {"truth": None, "before": study.before, "after": study.after}
     keys = (catalog.names if isinstance(image, str) else catalog.ids) or ()
     if image not in keys:
@@ -198,9 +196,16 @@ def draw_scene(
     if show not in sides:
         raise BoxwiseError(f"There is no view {show!r}. Choose from {', '.join(sides)}.")
     at, side = keys.index(image), sides[show]
-    marks = truth_marks(study, at) if side is None else side_marks(study, side, at)
-    photo = open_photo(photo_files(study, [at]).get(at))
-    left, top, right, bottom = frame = frame_of(study, at, photo)
+    marks = truth_marks(study.judged_truth, at) if side is None else side_marks(study, side, at)
+    photo = open_photo(photo_files(study.truth, [at], study.images, study.split).get(at))
+    draw_marks(axis, marks, frame_of(study.truth, at, photo, study.boxes_in(at)), photo)
+    axis.set_title("truth" if side is None else side.name)
+
+
+def draw_marks(axis: "Axes", marks: list[Mark], frame: np.ndarray, photo: np.ndarray | None) -> None:
+    from matplotlib.patches import Rectangle
+
+    left, top, right, bottom = frame
     if photo is not None:
         axis.imshow(photo, extent=(left, right, bottom, top))
     places = label_places(marks, frame, axis.bbox.width * 90 / axis.figure.dpi)
@@ -209,7 +214,7 @@ def draw_scene(
         colour, dashes = COLOURS[mark.look], "--" if mark.look in ("miss", "ignored") else "-"
         axis.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, linestyle=dashes, lw=1.5))
         if place:
-            style = {"bbox": {"color": colour, "pad": 0.5}, "color": "black", "fontsize": 8, "va": "top", **AS_TYPED}
-            axis.text(place[0], 1 - place[1], mark.label, transform=axis.transAxes, **style)
+            style = {"bbox": {"color": colour, "pad": 0.5}, "color": "black", "fontsize": 8, **AS_TYPED}
+            style |= {"ha": "right" if place.leftwards else "left", "va": "bottom" if place.upwards else "top"}
+            axis.text(place.x, 1 - place.y, mark.label, transform=axis.transAxes, **style)
     axis.set(xlim=(left, right), ylim=(bottom, top), xticks=[], yticks=[], aspect="equal", facecolor=BLANK)
-    axis.set_title("truth" if side is None else side.name)

@@ -1,10 +1,12 @@
 """Which images to show, and the boxes to draw on them."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from boxwise.data.detections import Truth
 from boxwise.joint.pictures import short_label
 from boxwise.metrics.error_kinds import NEAR_IOU, Kind, errors_by_kind
 from boxwise.metrics.matching import best_overlap, match
@@ -41,6 +43,15 @@ class Mark(NamedTuple):
         return short_label(self.name) + ("" if self.score is None else f" {self.score:.2f}")
 
 
+class Anchor(NamedTuple):
+    """The corner of a box that a label touches at any scale, as shares of the window, and which way the label runs."""
+
+    x: float
+    y: float
+    leftwards: bool
+    upwards: bool
+
+
 @dataclass(frozen=True)
 class Suspect:
     """A sure box that lies on no object of its class.
@@ -63,13 +74,10 @@ def most_changed(study: Study, sign: int, count: int = 6) -> list[int]:
     return order[changes[order] > 0].tolist()
 
 
-def truth_marks(study: Study, image: int) -> list[Mark]:
-    truth, counted = study.truth, study.after.matches.counted[:, 0]
-    rows = np.arange(*truth.offsets[image : image + 2])
-    names = truth.classes.keys
-    return _most_urgent(
-        [Mark(truth.boxes[row], "object" if counted[row] else "ignored", str(names[truth.labels[row]])) for row in rows]
-    )
+def truth_marks(truth: Truth, image: int) -> list[Mark]:
+    rows, names = truth.rows_of(image), truth.classes.keys
+    objects = zip(truth.boxes[rows], truth.ignored[rows], truth.labels[rows], strict=True)
+    return most_urgent([Mark(box, "ignored" if out else "object", str(names[at])) for box, out, at in objects])
 
 
 def side_marks(study: Study, side: Side, image: int) -> list[Mark]:
@@ -82,13 +90,13 @@ def side_marks(study: Study, side: Side, image: int) -> list[Mark]:
         if kind == Kind.HIT:
             marks.append(Mark(kept.boxes[row], "hit", name, score, source=source))
         elif kind != Kind.LEFT_OUT:
-            marks.append(Mark(kept.boxes[row], "wrong", name, score, kind.name.lower().replace("_", " "), source))
+            marks.append(Mark(kept.boxes[row], "wrong", name, score, kind.words, source))
     for row in truth.offsets[image] + np.flatnonzero(side.errors.missed[truth.rows_of(image)]):
         marks.append(Mark(truth.boxes[row], "miss", str(names[truth.labels[row]]), fault="missed"))
-    return _most_urgent(marks)
+    return most_urgent(marks)
 
 
-def _most_urgent(marks: list[Mark]) -> list[Mark]:
+def most_urgent(marks: list[Mark]) -> list[Mark]:
     return sorted(marks, key=lambda mark: _URGENCY.index(mark.look))[:MOST_MARKS]
 
 
@@ -122,14 +130,13 @@ def suspects(study: Study, count: int) -> tuple[list[Suspect], int]:
     return [suspect(row) for row in rows[np.lexsort((mislabelled, turns))[:count]]], len(rows)
 
 
-def frame_of(study: Study, image: int, photo: np.ndarray | None) -> np.ndarray:
-    """Return an image's `x1 y1 x2 y2`: from its stated size, else its photograph, else all that is drawn in it."""
-    if (size := study.truth.sizes[image]).all():
+def frame_of(truth: Truth, image: int, photo: np.ndarray | None, boxes: np.ndarray) -> np.ndarray:
+    """Return an image's `x1 y1 x2 y2`: from its stated size, else its photograph, else its objects and these boxes."""
+    if (size := truth.sizes[image]).all():
         return np.array([0, 0, *size], np.float64)
     if photo is not None:
         return np.array([0, 0, photo.shape[1], photo.shape[0]], np.float64)
-    boxes = [each.boxes[each.rows_of(image)] for each in (study.truth, study.before.kept, study.after.kept)]
-    corners = np.concatenate([*boxes, [[0, 0, 1, 1]]]).reshape(-1, 2)
+    corners = np.concatenate([truth.boxes[truth.rows_of(image)], boxes, [[0, 0, 1, 1]]]).reshape(-1, 2)
     return np.concatenate([corners.min(axis=0), 1.03 * corners.max(axis=0)])
 
 
@@ -147,36 +154,36 @@ def shares_of(box: np.ndarray, window: np.ndarray) -> np.ndarray:
     return np.concatenate([corners[0], corners[1] - corners[0]])
 
 
-def label_places(
-    marks: list[Mark], window: np.ndarray, width: float, most: int = 10
-) -> list[tuple[float, float] | None]:
-    """Return the left and top of each mark's label as shares of the window, or None where there is no room.
+def label_places(marks: list[Mark], window: np.ndarray, width: float, most: int = 10) -> list[Anchor | None]:
+    """Return where each mark's label hangs, or None where it would lie on another label or on a neighbour's box.
 
     `width` is the window's width in units in which a letter is 6 by 14. A crowd gets no label on a hit,
     and few that repeat a look and class.
     """
-    height = width * (window[3] - window[1]) / (window[2] - window[0])
-    taken: list[tuple[float, float, float]] = []
-    places: list[tuple[float, float] | None] = []
+    size = np.array([width, width * (window[3] - window[1]) / (window[2] - window[0])])
+    corners = np.array([shares_of(mark.box, window).reshape(2, 2).cumsum(axis=0) * size for mark in marks])
+    taken, places = np.empty((0, 2, 2)), list[Anchor | None]()
     crowded, named = len(marks) > 8, set()
-    for mark in marks:
-        left, top, _, tall = shares_of(mark.box, window) * [width, height, width, height]
-        length = min(6 * len(mark.label) + 6, 0.6 * width)
-        left = min(left, width - length)
+    for mark, box in zip(marks, corners, strict=True):
+        places.append(None)
         repeated = (mark.look, mark.name) in named and (mark.look != "wrong" or len(taken) >= 4)
-        needless = mark.look == "ignored" or (crowded and (mark.look == "hit" or repeated))
-        # Above a box, a label could be taken for that of the box there. Only small boxes need the room.
-        choices = (top, top + tall - 14) if tall > 32 else (top - 14, top + tall)
-        free = [
-            y
-            for y in choices
-            if not needless
-            and len(taken) < most
-            and 0 <= y <= height - 14
-            and all(abs(y - other) >= 14 or left >= stop or left + length <= start for start, stop, other in taken)
-        ]
-        if free:
-            taken.append((left, left + length, free[0]))
-            named.add((mark.look, mark.name))
-        places.append((left / width, free[0] / height) if free else None)
+        if mark.look == "ignored" or (crowded and (mark.look == "hit" or repeated)) or len(taken) >= most:
+            continue
+        label = np.array([min(6 * len(mark.label) + 6, 0.6 * width), 14])
+        # A box that covers most of this one is on the same object, or is its surroundings.
+        neighbours = corners[_shared_areas(corners, box) < 0.8 * (box[1] - box[0]).prod()]
+        # Inside a box, a label cannot be taken for another's. Only small boxes need the room outside.
+        inside = ((0, False), (1, True)) * bool(box[1, 1] - box[0, 1] > 32)
+        for (edge, upwards), leftwards in product((*inside, (0, True), (1, False)), (False, True)):
+            point = np.array([box[int(leftwards), 0], box[edge, 1]])
+            area = point - label * [leftwards, upwards] + label * [[0], [1]]
+            if np.all((area >= 0) & (area <= size)) and not _shared_areas(np.vstack([taken, neighbours]), area).any():
+                x, y = point / size
+                taken, places[-1] = np.vstack([taken, [area]]), Anchor(x, y, leftwards, upwards)
+                named.add((mark.look, mark.name))
+                break
     return places
+
+
+def _shared_areas(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
+    return (np.minimum(boxes[:, 1], box[1]) - np.maximum(boxes[:, 0], box[0])).clip(0).prod(axis=1)

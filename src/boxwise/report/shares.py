@@ -5,38 +5,67 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwise.data.sources import sources_of
+from boxwise.data.detections import Detections
+from boxwise.data.sources import sources_of, windows_of
+from boxwise.data.views import WHOLE
 from boxwise.layout.links.judging import in_classes
 from boxwise.metrics.error_kinds import Kind
+from boxwise.metrics.ranking import Gain, gain_interval
 from boxwise.report.runs import quietly
 from boxwise.report.study import Study
 
 
 class SourceShare(NamedTuple):
-    """`kept` counts the model's boxes at its best threshold that began as this source's. APs are from 0 to 1."""
+    """APs are from 0 to 1.
+
+    Attributes:
+        passes: how often the detector runs on an image for this source: once for each window.
+        kept: the model's boxes at its best threshold that began as this source's.
+        adds: the model's gain over the same model without this source.
+    """
 
     name: str
+    passes: int
     boxes: int
     kept: int
     alone: float
-    without: float
+    adds: Gain
 
 
-def source_shares(study: Study) -> list[SourceShare]:
-    """Return each source's AP alone under NMS, and the model's AP without it. Empty for one source."""
+class Merge(NamedTuple):
+    """`main` is the source that one would run alone, and `others_add` is the gain over the model with only that."""
+
+    shares: list[SourceShare]
+    main: SourceShare
+    others_add: Gain
+
+
+def merge_of(study: Study) -> Merge | None:
+    """Return what each source costs and gives. None for a model of one source."""
     if not study.source_names:
-        return []
+        return None
     model, run = study.model, study.run
-    given, shown = sources_of(model.sources.settled(run.found)).index, study.after.errors.kinds > Kind.LEFT_OUT
-    plain = replace(model.summary.tuned_nms, weights=())
+    settled, shown = model.sources.settled(run.found), study.after.errors.kinds > Kind.LEFT_OUT
+    given, plain = np.asarray(sources_of(settled).index), replace(model.summary.tuned_nms, weights=())
+
+    def gain_over(rows: np.ndarray) -> Gain:
+        kept = model.apply(run.found.take(rows), max_boxes=run.limit, if_unlike="model")
+        fewer = study.side("", in_classes(kept, run.truth.classes) if model.links else kept)
+        return gain_interval(study.after.ranking, fewer.ranking, groups=study.groups)
 
     def share(at: int, name: str) -> SourceShare:
-        alone = plain.apply(run.plain.take(np.asarray(sources_of(run.plain).index) == at), run.limit)
-        others = model.apply(run.found.take(np.asarray(given) != at), max_boxes=run.limit, if_unlike="model")
-        others = in_classes(others, run.truth.classes) if model.links else others
-        aps = (float(study.side("", kept).ap.mean()) for kept in (alone, others))
-        kept = np.count_nonzero(study.sources_in(study.after)[shown] == name)
-        return SourceShare(name, int(np.count_nonzero(given == at)), int(kept), *aps)
+        alone = study.side("", plain.apply(run.plain.take(np.asarray(sources_of(run.plain).index) == at), run.limit))
+        kept, own = np.count_nonzero(study.sources_in(study.after)[shown] == name), settled.take(given == at)
+        return SourceShare(name, _passes(own), len(own), int(kept), float(alone.ap.mean()), gain_over(given != at))
 
     with quietly():
-        return [share(at, name) for at, name in enumerate(study.source_names)]
+        shares = [share(at, name) for at, name in enumerate(study.source_names)]
+        main = max(shares, key=lambda share: (share.name == WHOLE, share.alone))
+        return Merge(shares, main, gain_over(given == shares.index(main)))
+
+
+def _passes(found: Detections) -> int:
+    """Count the windows of the image that has most, since a tile without boxes leaves no trace."""
+    if (windows := windows_of(found)) is None or not len(found):
+        return 1
+    return int(np.bincount(np.unique(np.column_stack([found.image_index, windows]), axis=0)[:, 0].astype(int)).max())

@@ -1,9 +1,7 @@
 """A model against its baseline on labelled images: every figure that the page and the plots show."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import sources_of
-from boxwise.formats import read_truth
-from boxwise.formats.recognise import recognise
-from boxwise.formats.yolo_set import DataSet
 from boxwise.grouping import Grouping, find_groups
-from boxwise.grouping.fitted import fingerprints
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.classes import ClassMap
 from boxwise.layout.links.stage import Links
@@ -27,7 +21,8 @@ from boxwise.metrics.matching import Matches, match
 from boxwise.metrics.ranking import Gain, Ranking, gain_interval, mean_over_classes
 from boxwise.pairing.names import some
 from boxwise.report.influences import Influences, measured_influences, weighed_influences
-from boxwise.report.runs import ROW, quietly, run_joint, run_layout
+from boxwise.report.photos import split_holding
+from boxwise.report.runs import ROW, run_joint, run_layout
 
 # Where no box is a hit, and so no threshold is better than another.
 _NO_POINT = OperatingPoint(0.5, 0.0, 0.0, 0.0)
@@ -98,6 +93,7 @@ class Study:
         before, after: the baseline and the model.
         labels: the positions in `truth.classes` of the judged classes: those with objects and, unless the model has
             links, with boxes.
+        judged_truth: the truth, with the objects of other classes ignored.
     """
 
     def __init__(
@@ -111,8 +107,8 @@ class Study:
         groups: Grouping = "auto",
         same_scenes: bool = False,
     ) -> None:
-        if split is None and images is not None and isinstance(truth, Truth):
-            split = _split_holding(truth, images)
+        if split is None and isinstance(truth, Truth):
+            split = split_holding(truth, images)
         if isinstance(model, LayoutModel):
             self.run = run_layout(model, found, truth)  # type: ignore[arg-type]
         elif getattr(model, "kind", None) == "joint":
@@ -132,7 +128,7 @@ class Study:
             )
         self.groups = find_groups(self.run.found, self.truth, groups, same_scenes)
         self._judged = np.isin(np.arange(len(self.objects)), self.labels)
-        self._judged_truth = replace(self.truth, ignored=self.truth.ignored | ~self._judged[self.truth.labels])
+        self.judged_truth = replace(self.truth, ignored=self.truth.ignored | ~self._judged[self.truth.labels])
         self.before = self.side(self.run.baseline, self.run.before)
         self.after = self.side("boxwise", self.run.after)
 
@@ -140,7 +136,7 @@ class Study:
         """Judge any paired boxes as the model's are judged."""
         kept = kept.take(self._judged[kept.labels])
         # Objects of other classes are not there to be found, but still tell a wrong class from background.
-        return Side(name, kept, self.truth, match(kept, self._judged_truth, max_boxes=self.run.limit))
+        return Side(name, kept, self.truth, match(kept, self.judged_truth, max_boxes=self.run.limit))
 
     @property
     def sides(self) -> tuple[Side, Side]:
@@ -181,6 +177,10 @@ class Study:
             return None
         return self.side(str(method), method.apply(self.run.plain, self.run.limit))
 
+    def boxes_in(self, image: int) -> np.ndarray:
+        """Return both methods' boxes in an image."""
+        return np.concatenate([side.kept.boxes[side.kept.rows_of(image)] for side in self.sides])
+
     def label(self, key: ClassKey) -> int:
         """Return the position in `truth.classes` of a judged class."""
         label = int(ClassMap(self.truth.classes).of_array(np.array([key]))[0])
@@ -220,18 +220,3 @@ class Study:
         if self.model.kind == "max-margin":
             return weighed_influences(self.model)
         return measured_influences(self.model, self.run)
-
-
-def _split_holding(truth: Truth, images: AnyPath) -> str | None:
-    """Return the split of `images` that has the truth's labels, or None if it has no such split.
-
-    Names would not do: splits may number their images alike, and the boxes would land on other photographs.
-    """
-    with suppress(BoxwiseError), quietly():
-        kind, path = recognise(Path(images), False)
-        for split in DataSet(path).splits if kind == "yolo_set" else ():
-            with suppress(BoxwiseError):
-                marks = fingerprints(truth)
-                if 2 * np.isin(marks, fingerprints(read_truth(path, split=split))).sum() > len(marks):
-                    return split
-    return None

@@ -120,7 +120,7 @@ def evaluate_table(
             return result
 
         def count(threshold: float) -> ThresholdCounts:
-            return reduce(add, runner.map("Counting", _counts, (*shared, threshold), shares(), len(batches)))
+            return reduce(add, runner.map("Counting", _counts, (*shared, detected, threshold), shares(), len(batches)))
 
         boxes, right = steps[:, ::-1].cumsum(axis=1)
         curve = Curve(levels[::-1], boxes, right, int(counted[:, 0].sum()))
@@ -156,11 +156,12 @@ def _between(levels: np.ndarray, found: Detections, matches: Matches) -> np.ndar
     )
 
 
-def _counts(shared: tuple[Decoding, Scoring, float], share: _Share) -> ThresholdCounts:
-    decoding, scoring, threshold = shared
+def _counts(shared: tuple[Decoding, Scoring, np.ndarray, float], share: _Share) -> ThresholdCounts:
+    decoding, scoring, detected, threshold = shared
     found = share.batch.load(decoding)
     found = found.take(found.scores >= np.float32(threshold))
-    return scoring.count(found, share.truth, scoring.match(found, share.truth), threshold)
+    counted = scoring.objects_to_find(share.truth, detected)
+    return scoring.count(found, share.truth, scoring.match(found, share.truth), counted, threshold)
 
 
 def _chosen(found: Detections, matches: Matches, precedence: np.ndarray, hit: bool) -> _Boxes:

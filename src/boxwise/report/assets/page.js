@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const dataOf = (id) => JSON.parse(byId(id).textContent);
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 function element(tag, text, ...children) {
   const made = document.createElement(tag);
@@ -15,6 +16,16 @@ function element(tag, text, ...children) {
 function follow(control, event, show) {
   control.addEventListener(event, show);
   addEventListener("pageshow", () => setTimeout(show));
+}
+
+// Enter and Space choose. The arrow keys move, unless `move` returns false and so leaves them to scroll the page.
+function byKeyboard(target, choose, move) {
+  target.addEventListener("keydown", (press) => {
+    if (press.altKey || press.ctrlKey || press.metaKey) return;
+    if (["Enter", " "].includes(press.key)) choose();
+    else if (!(press.key in ARROWS) || move(...ARROWS[press.key]) === false) return;
+    press.preventDefault();
+  });
 }
 
 function setUpClassTable() {
@@ -30,8 +41,12 @@ function setUpClassTable() {
     table.parentElement.scrollTop = 0;
   }));
   const search = byId("class-filter"), plain = (text) => text.trim().replace(/\s+/g, " ").toLowerCase();
+  const count = byId("class-count"), all = count?.textContent;
   if (search) follow(search, "input", () => {
     for (const row of rows) row.hidden = !plain(row.cells[0].textContent).includes(plain(search.value));
+    const shown = rows.filter((row) => !row.hidden).length;
+    count.textContent = shown === rows.length ? all
+      : shown ? `${shown} of ${rows.length} classes.` : `No class has “${search.value.trim()}” in its name.`;
   });
 }
 
@@ -108,6 +123,18 @@ function setUpRelations() {
   for (const source of document.querySelectorAll("[data-pair]")) {
     source.addEventListener("click", () => show(...source.dataset.pair.split(" ")));
   }
+  // The whole matrix is one stop for the Tab key.
+  const cells = [...byId("matrix").querySelectorAll("[data-pair]")];
+  for (const cell of cells) {
+    cell.tabIndex = cell === cells[0] ? 0 : -1;
+    byKeyboard(cell, () => cell.click(), (across, down) => {
+      const next = byId("matrix").rows[cell.parentElement.rowIndex + down]?.cells[cell.cellIndex + across];
+      if (!next?.dataset.pair) return;
+      for (const each of cells) each.tabIndex = each === next ? 0 : -1;
+      next.focus();
+      next.click();
+    });
+  }
   acting.addEventListener("change", () => {
     const partners = maps.pairs[acting.value] ?? {};
     show(acting.value, other.value in partners ? other.value : Object.keys(partners)[0] ?? other.value);
@@ -117,12 +144,23 @@ function setUpRelations() {
 }
 
 // All three panels enlarge the same spot, so that they can still be compared.
-for (const frame of document.querySelectorAll(".comparison .frame")) frame.addEventListener("click", (click) => {
-  const comparison = frame.closest(".comparison"), { x, y, width, height } = frame.getBoundingClientRect();
-  comparison.style.setProperty("--x", (click.clientX - x) / width);
-  comparison.style.setProperty("--y", (click.clientY - y) / height);
-  comparison.classList.toggle("large");
-});
+for (const comparison of document.querySelectorAll(".comparison")) {
+  let spot = [0.5, 0.5];
+  function look(large, ...shares) {
+    spot = shares.map((share) => Math.min(Math.max(share, 0.2), 0.8));
+    comparison.style.setProperty("--x", spot[0]);
+    comparison.style.setProperty("--y", spot[1]);
+    comparison.classList.toggle("large", large);
+  }
+  const isLarge = () => comparison.classList.contains("large");
+  for (const frame of comparison.querySelectorAll(".frame")) frame.addEventListener("click", (click) => {
+    const { x, y, width, height } = frame.getBoundingClientRect();
+    look(!isLarge(), (click.clientX - x) / width, (click.clientY - y) / height);
+  });
+  comparison.tabIndex = 0;
+  byKeyboard(comparison, () => look(!isLarge(), ...spot),
+    (across, down) => isLarge() && look(true, spot[0] + across / 10, spot[1] + down / 10));
+}
 setUpClassTable();
 setUpCurves();
 if (byId("maps")) setUpRelations();
