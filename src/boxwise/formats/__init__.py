@@ -23,7 +23,7 @@ from boxwise.formats.reference import files_of
 from boxwise.formats.reference import find_images as find_images
 from boxwise.formats.registry import as_detections, as_truth, read_boxes
 from boxwise.formats.settling import settle
-from boxwise.formats.several import is_several, pair_several, read_several
+from boxwise.formats.several import as_parts, is_several, pair_several, read_several
 
 
 def _count_empty_boxes(boxes: BoxSet, refuse_most: bool = False) -> None:
@@ -44,9 +44,10 @@ def read_detections(source: Any, **options: Any) -> Detections:
 
     Boxes that are shares of an unknown image size stay `normalised`.
     A list of files, or a map from names to files, is read as that many sources.
+    Listed files that are on different images are the parts of one detector's boxes.
     """
     given = Options(**options)
-    if is_several(source):
+    if is_several(source) and not as_parts(source, given):
         return read_several(source, partial(_read_source, options))
     found = given.prepare(as_detections(source, given.hints))
     _count_empty_boxes(found, refuse_most=options.get("box_format") is None)
@@ -64,6 +65,7 @@ def read_truth(source: Any, **options: Any) -> Truth:
     """Read labelled objects from a file or folder of any format, or from a Polars or pandas frame.
 
     Without `split`, a data.yaml gives its `val` images and a VOC folder all of its images.
+    A list of files that are on different images is read as one truth.
     """
     if others := [name for name in options if name not in TRUTH_OPTIONS]:
         raise TypeError(f"read_truth() got an unexpected keyword argument {others[0]!r}")
@@ -79,10 +81,10 @@ def read_pair(detections: Any, truth: Any, **options: Any) -> tuple[Detections, 
 
     The classes' names need not match, as `fit` learns links between them. Evaluating such a pair is refused.
     """
-    if is_several(detections):
+    given, parts = Options(**options), None
+    if is_several(detections) and not (parts := as_parts(detections, given, truth)):
         return pair_several(detections, lambda source: read_pair(source, truth, **options))
-    given = Options(**options)
-    found, settled = settle(detections, truth, given)
+    found, settled = settle(parts or detections, truth, given)
     _count_empty_boxes(found)
     _count_empty_boxes(settled.truth)
     if settled.classes.objection and found.classes.names is None and not given.linking:

@@ -10,11 +10,19 @@ from boxwise._support.settings import one_of
 from boxwise.data.detections import BoxSet, Detections, Truth
 from boxwise.formats.reading import Hints, collector_paused, failures_worded
 from boxwise.formats.recognise import READERS, recognise
+from boxwise.pairing.joining import join_parts
+
+
+def is_readable(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike | BoxSet) or hasattr(source, "columns")
 
 
 def read_boxes(source: Any, hints: Hints) -> BoxSet:
+    """Read a path or a frame, or a list of those that are on different images."""
     if isinstance(source, BoxSet):
         return source
+    if isinstance(source, list | tuple) and source and all(map(is_readable, source)):
+        return join_parts([read_boxes(part, hints) for part in source])
     if hasattr(source, "columns"):
         with failures_worded("the table"):
             return import_module("boxwise.formats.frames").from_frame(source, hints)

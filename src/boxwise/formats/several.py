@@ -1,8 +1,10 @@
-"""Several files of detections, each of them a source."""
+"""Several files of detections: each of them a source, or each a part of one detector's boxes."""
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,14 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.spelling import either, setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.sources import MAX_SOURCES
+from boxwise.formats.preparing import Options
+from boxwise.formats.reading import Hints
+from boxwise.formats.registry import as_detections, as_truth, is_readable, read_boxes
 from boxwise.pairing import pair
 from boxwise.pairing.classes import in_detected_classes, in_labelled_classes, with_renamings
+from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.joining import join_sources
+from boxwise.pairing.names import positions_in
 
 _SEPARATORS = r"[-_. /\\]"
 
@@ -23,8 +30,51 @@ _SEPARATORS = r"[-_. /\\]"
 def is_several(source: Any) -> bool:
     """Say whether this is a list of paths, or a map from sources' names to whatever can be read."""
     items = source.values() if isinstance(source, Mapping) else source if isinstance(source, list | tuple) else ()
-    readable = [isinstance(item, str | os.PathLike | Detections) or hasattr(item, "columns") for item in items]
-    return bool(readable) and all(readable)
+    return bool(items) and all(map(is_readable, items))
+
+
+def is_truth(path: Path) -> bool:
+    """Say whether a file or folder can be read, and holds boxes without scores."""
+    with warnings.catch_warnings(action="ignore"), suppress(BoxwiseError):
+        boxes = read_boxes(path, Hints())
+        return isinstance(boxes, Truth) and len(boxes) > 0
+    return False
+
+
+def as_parts(files: Any, given: Options, truths: Any = None) -> list[Any] | None:
+    """Return a list of files that are on different images, ready to be read as one. Return None for sources."""
+    if isinstance(files, Mapping) or len(files) < 2:
+        return None
+    own_truths = truths if isinstance(truths, list | tuple) and len(truths) == len(files) else [None] * len(files)
+    parts, earlier = [], list[Detections]()
+    # What is wrong with a file is told when it is read for use.
+    with warnings.catch_warnings(action="ignore"), suppress(BoxwiseError):
+        labelled = set() if truths is None else set(as_truth(truths, given.truth_hints).images.keys)
+        for file, truth in zip(files, own_truths, strict=True):
+            found = as_detections(file, given.hints)
+            # Results that have ids alone mean those of their own COCO file, and the next one starts from 1 again.
+            if truth is not None and found.images.names is None:
+                known = as_truth(truth, given.truth_hints).images
+                if (where := positions_in(found.images.keys, known.ids or ())).min(initial=0) >= 0:
+                    file = found = replace(found, images=known.take(where))
+            if any(_on_same_images(found, other, labelled) for other in earlier):
+                return None
+            parts.append(file)
+            earlier.append(found)
+        return parts
+    return None
+
+
+def _on_same_images(found: Detections, other: Detections, labelled: set) -> bool:
+    """Say whether most images are shared. Parts that repeat only a few are refused when they are joined."""
+    if not len(found) or not len(other) or (found.images.names is None) != (other.images.names is None):
+        return True
+    # Only the truth can tell that a/1.jpg and b/1.jpg are two images, and not one that was kept in two places.
+    ours, theirs = (labelled.intersection(part.images.keys) for part in (found, other))
+    if ours and theirs:
+        return 2 * len(ours & theirs) >= min(len(ours), len(theirs))
+    where = usual_lookup(found.images, other.images, found.source, other.source).places(found.images)
+    return 2 * int(np.sum(where >= 0)) >= min(len(found.images), len(other.images))
 
 
 def read_several(source: Any, read: Callable[[Any], Detections]) -> Detections:

@@ -1,4 +1,4 @@
-"""Several detectors' boxes as one set, in which each box has a source."""
+"""Several sets of boxes as one: several detectors' on the same images, or the parts of one set on different images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
-from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
+from boxwise.data.detections import BoxSet, Catalog, Detections, ReadWith, Renaming, offsets_of
 from boxwise.data.origin import Origin
 from boxwise.data.sources import (
     EVERYWHERE,
@@ -20,7 +20,7 @@ from boxwise.data.sources import (
     window_columns,
     windows_of,
 )
-from boxwise.pairing.conventions import in_pixels
+from boxwise.pairing.conventions import Boxes, in_pixels
 from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.names import match_class_names, positions_in, some
 
@@ -53,6 +53,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
             numberings |= dict.fromkeys(added, numbering)
     if len(set(names)) < len(names):
         raise BoxwiseError(f"Two of the sources {some(names, 8)} have one name. Give each its own.")
+    extras = {SOURCE: source_column(names, np.concatenate(index))} | _joined_windows(found)
     return Detections.from_rows(
         np.concatenate([where[part.image_index] for part, where in zip(found, places, strict=True)]),
         boxes=np.concatenate([part.boxes for part in found]),
@@ -61,7 +62,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
         images=images,
         classes=classes,
         sizes=sizes,
-        extras={SOURCE: source_column(names, np.concatenate(index))} | _joined_windows(found) | _shared_extras(found),
+        extras=extras | _shared_extras(found, SOURCE, *WINDOW),
         normalised=found[0].normalised,
         source=" + ".join(part.source for part in found),
         origin=Origin(
@@ -70,6 +71,60 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
         numberings=numberings,
         read_with=found[0].read_with if len({part.read_with for part in found}) == 1 else ReadWith(),
     )
+
+
+def join_parts(parts: Sequence[Boxes]) -> Boxes:
+    """Join labels, or one detector's boxes, of different images. Classes are matched by name, or else by id."""
+    first = parts[0]
+    for part in parts[1:]:
+        _refuse_unlike_part(part, first)
+    if not all(part.normalised for part in parts):
+        parts = list(map(in_pixels, parts))
+    classes, places = _joined_classes([part.classes for part in parts])
+    own = ("scores",) if isinstance(first, Detections) else ("ignored", "areas")
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in ("boxes", "sizes", *own)
+    }
+    return replace(
+        parts[0],
+        **columns,
+        labels=np.concatenate([where[part.labels] for part, where in zip(parts, places, strict=True)]),
+        offsets=offsets_of(np.concatenate([part.counts for part in parts])),
+        images=_all_images(parts),
+        classes=first.classes if all(part.classes == first.classes for part in parts) else classes,
+        extras=_shared_extras(parts),
+        source=" + ".join(part.source for part in parts),
+    )
+
+
+def _refuse_unlike_part(part: BoxSet, first: BoxSet) -> None:
+    if type(part) is not type(first):
+        raise BoxwiseError(f"Only one of {first.source} and {part.source} has scores. Give detections, then the truth.")
+    for kind in ("images", "classes"):
+        ours, theirs = getattr(part, kind), getattr(first, kind)
+        if len(ours) and len(theirs) and (ours.names is None) != (theirs.names is None):
+            raise BoxwiseError(
+                f"Only one of {first.source} and {part.source} has names for its {kind}. "
+                "Give the other names too, with boxwise convert."
+            )
+    if isinstance(part, Detections) and isinstance(first, Detections) and part.origin.differences(first.origin):
+        raise BoxwiseError(f"{first.source} and {part.source} are of different detectors. Run one on all the images.")
+
+
+def _all_images(parts: Sequence[BoxSet]) -> Catalog:
+    """Each export numbers its images anew, so named images keep their ids only if no two share one."""
+    owners: dict[str | int, BoxSet] = {}
+    for part in parts:
+        if twice := [key for key in part.images.keys if key in owners]:
+            raise BoxwiseError(
+                f"{owners[twice[0]].source} and {part.source} both have the images {some(twice)}. "
+                "Keep each image in one file, and give different images different names."
+            )
+        owners |= dict.fromkeys(part.images.keys, part)
+    ids, names = ([key for part in parts for key in getattr(part.images, kind) or ()] for kind in ("ids", "names"))
+    mentioned = any(part.images.mentioned for part in parts)
+    distinct = len(set(ids)) == sum(len(part.images) for part in parts)
+    return Catalog(tuple(ids) if distinct else None, tuple(names) or None, mentioned=mentioned)
 
 
 def _joined_images(found: Sequence[Detections]) -> tuple[Catalog, list[np.ndarray]]:
@@ -132,9 +187,9 @@ def _joined_windows(found: Sequence[Detections]) -> dict[str, np.ndarray]:
     return window_columns(np.concatenate([b if a is None else a for a, b in zip(windows, whole, strict=True)]))
 
 
-def _shared_extras(found: Sequence[Detections]) -> dict[str, Any]:
+def _shared_extras(found: Sequence[BoxSet], *apart_from: str) -> dict[str, Any]:
     """Join the plain columns that every part has."""
-    names = [name for name in found[0].extras if name not in (SOURCE, *WINDOW)]
+    names = [name for name in found[0].extras if name not in apart_from]
     shared = {name: [part.extras.get(name) for part in found] for name in names}
     arrays = {
         name: list(map(np.asarray, columns))
