@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from boxwise.layout.learned.model import Layout as Layout
     from boxwise.layout.max_margin.model import MaxMarginLayout as MaxMarginLayout
     from boxwise.metrics import evaluate as evaluate
+    from boxwise.metrics.gate import Gate as Gate
     from boxwise.models import load as load
     from boxwise.ops.fusion import fuse as fuse
     from boxwise.ops.suppress import box_vote as box_vote
@@ -42,6 +43,7 @@ _HOMES = {
     "BoxwiseWarning": "_support.errors",
     "Catalog": "data.detections",
     "Detections": "data.detections",
+    "Gate": "metrics.gate",
     "JointDetector": "joint.model",
     "Layout": "layout.learned.model",
     "MaxMarginLayout": "layout.max_margin.model",

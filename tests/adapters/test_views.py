@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -118,6 +119,33 @@ def test_the_library_runs_detectors_on_labels_in_memory(folder):
     assert boxwise.fit(detectors, truth, images="images/val").sources.names == ("d", "e")
     with pytest.raises(BoxwiseError, match="with images="):
         boxwise.fit("d.onnx", truth)
+
+
+def test_compare_and_report_run_each_detector_with_its_model_s_views(folder, cli):
+    views = "--views", "tiles", "--tile-size", "96", "--overlap", "0.45"
+    cli("fit", "d.onnx", "data.yaml", "-o", "tiles.boxwise", *views)
+    cli("fit", "d.onnx", "data.yaml", "-o", "plain.boxwise")
+    pipelines = "--model", "plain.boxwise", "--against", "tiles.boxwise", "--against-boxes", "d.onnx"
+    done = cli("compare", "d.onnx", "data.yaml", *pipelines, "--check", "--json")
+    truth = boxwise.read_truth("data.yaml")
+    for row in json.loads(done.out)[-2:]:
+        assert row["AP"] == pytest.approx(
+            boxwise.evaluate(detect("d.onnx", "data.yaml", model=row["method"]), truth).ap
+        )
+    assert done.status == 1
+    assert cli("report", "tiles.boxwise", "d.onnx", "data.yaml").status == 0
+    assert "detector passes an image" in (folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_detector_is_run_on_the_images_of_each_truth(folder, cli):
+    for kind in ("images", "labels"):
+        (folder / "more" / kind / "val").mkdir(parents=True)
+        for path in sorted((folder / kind / "val").iterdir())[:10]:
+            path.rename(folder / "more" / kind / "val" / path.name)
+    (folder / "more/data.yaml").write_text((folder / "data.yaml").read_text())
+    done = cli("fit", "d.onnx", "data.yaml", "more/data.yaml", "-o", "m.boxwise", "--views", "tiles", "--tile-size", 96)
+    model = boxwise.load("m.boxwise")
+    assert (model.summary.images, model.sources.views.names) == (24, ("tiles",)) and "no detections" not in done.err
 
 
 def test_the_choice_keeps_to_the_budget_and_pays_for_no_noise():

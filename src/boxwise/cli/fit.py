@@ -10,7 +10,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.cli.detect import InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
 from boxwise.cli.options import Reading, reading_options
-from boxwise.cli.sources import SEVERAL, one_or_several
+from boxwise.cli.sources import SEVERAL, boxes_and_truths
 from boxwise.cli.text import printable
 from boxwise.cli.views import Budget, Overlap, TileSize, ViewNames, view_keywords
 
@@ -36,9 +36,10 @@ def command(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="DETECTIONS... [TRUTH]",
+            metavar="DETECTIONS... [TRUTH]...",
             help=f"Scored boxes, best before NMS, or a detector. {SEVERAL} The labels come last: COCO JSON, a "
-            "data.yaml, a table, or a labelling tool's export. Without labels, the model is the starting rule.",
+            "data.yaml, a table, or a labelling tool's export. Without labels, the model is the starting rule. "
+            "Boxes and labels may each come in several files, on different images.",
         ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
@@ -70,8 +71,8 @@ def command(
     import boxwise
     from boxwise._support.files import check_model_path
 
-    detections, truth = (one_or_several(files[:-1]), files[-1]) if len(files) > 1 else (files[0], None)
-    check_model_path(output, detections, truth, reading.images)
+    detections, truths = boxes_and_truths(files)
+    check_model_path(output, *(detections if isinstance(detections, list) else [detections]), *truths, reading.images)
     given = {"C": c, "loss": loss, "trainer": trainer, "ranking": ranking}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if settings and method is Method.learned:
@@ -80,7 +81,7 @@ def command(
     _set_rules(blank, exclusive or [], nested or [], at_most or [])
     model = boxwise.fit(
         detections,
-        truth,
+        truths if len(truths) > 1 else next(iter(truths), None),
         model=blank,
         budget=budget,
         on_trials=lambda trials: print(trials, end="\n\n"),
@@ -94,7 +95,7 @@ def command(
     )
     model.save(output)
     print(model.summary)
-    if truth and (point := model.operating_point("best F1")).met:
+    if truths and (point := model.operating_point("best F1")).met:
         print(f"Best F1 is {point.f1:.3f}, at a score threshold of {point.threshold:g}.")
     print(f"Saved {printable(output)}")
 

@@ -66,6 +66,7 @@ def fit(
 ) -> None:
     """Learn from labelled images, with a detector's candidates or with none."""
     from boxwise._support.files import check_model_path
+    from boxwise.formats import read_pair
     from boxwise.joint.model import JointDetector
 
     check_model_path(output, folder, truth, candidates, reading.images, weights)
@@ -73,7 +74,9 @@ def fit(
     settings: dict = {name: value for name, value in chosen.items() if value is not None}
     model = JointDetector(weights, also=also or (), rivals=rivals, memory=memory, seed=seed, **settings)
     reading = replace(reading, images=reading.images or folder)
-    found, objects = reading.pair(candidates, truth) if candidates else (None, reading.truth(truth))
+    found, objects = (
+        read_pair(candidates, truth, **reading.keywords(), linking=True) if candidates else (None, reading.truth(truth))
+    )
     images: dict = {"split": reading.split, "groups": groups, "same_scenes": same_scenes, "empty_images": empty_images}
     model.fit(folder, objects, found, cache=not no_cache and (cache or True), **images).save(output)
     _print_summary(model)

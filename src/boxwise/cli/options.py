@@ -67,13 +67,6 @@ class Reading(ReadingOptions):
 
         return read_truth(path, **{name: getattr(self, name) for name in TRUTH_OPTIONS})
 
-    def pair(self, detections: Any, truth: Path, model: Any = None) -> tuple["Detections", "Truth"]:
-        """Read both, and bring them to the same images, classes and units. A model supplies what it remembers."""
-        from boxwise.formats import read_pair
-        from boxwise.stream.as_fitted import as_fitted
-
-        return read_pair(detections, truth, **as_fitted(model, detections, self.keywords()), linking=True)
-
 
 def _parameter(option: Field) -> inspect.Parameter:
     typed, metavar, text = (option.metadata[key] for key in ("typed", "metavar", "help"))

@@ -5,21 +5,25 @@ from typing import Annotated
 
 import typer
 
+from boxwise.cli.detect import InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.grouping import GroupsOption, SameScenes
 from boxwise.cli.options import Reading, TruthPath, reading_options
-from boxwise.cli.sources import DetectionsPaths, one_or_several
+from boxwise.cli.sources import BoxesOrDetectors, one_or_several
 from boxwise.cli.text import printable
 
 
 @reading_options
 def command(
     model_path: Annotated[Path, typer.Argument(metavar="MODEL", help="A layout model or a joint model.")],
-    files: DetectionsPaths,
+    files: BoxesOrDetectors,
     truth: TruthPath,
     reading: Reading,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PAGE", help="The page.")] = Path("report.html"),
     groups: GroupsOption = "auto",
     same_scenes: SameScenes = False,
+    input_size: InputSize = None,
+    layout: LayoutName = None,
+    pixels: Pixels = None,
 ) -> None:
     """Write one web page on what a model changes on labelled images, and why.
 
@@ -31,7 +35,8 @@ def command(
     from boxwise._support.files import refuse_overwrite
     from boxwise.models import load
     from boxwise.report.page import check_path, write_report
-    from boxwise.report.wording import fitted_warning, verdict
+    from boxwise.report.wording import fitted_warning, grouping, verdict
+    from boxwise.workflow.inputs import Inputs
 
     model = load(model_path, None)
     detections = one_or_several(files, model)
@@ -41,9 +46,12 @@ def command(
         reading = replace(reading, images=reading.images or (files[0] if not files[0].is_file() else None))
         found, labelled = None, reading.truth(truth)
     else:
-        found, labelled = reading.pair(detections, truth, model)
+        opening = detector_keywords(input_size, layout, pixels)
+        inputs = Inputs(detections, truth, reading.keywords(), opening, model=model)
+        inputs.refuse_idle_options()
+        found, labelled = inputs.pair()
     study = write_report(
         model, found, labelled, output, reading.images, split=reading.split, groups=groups, same_scenes=same_scenes
     )
-    remarks = fitted_warning(study), study.groups.basis and study.groups, f"Wrote {output}."
+    remarks = fitted_warning(study), grouping(study), f"Wrote {output}."
     print(verdict(study), *map(printable, filter(None, remarks)), sep="\n")

@@ -12,6 +12,9 @@ DetectionsPaths = Annotated[
     list[Path],
     typer.Argument(metavar="DETECTIONS...", help=f"Scored boxes: COCO JSON, a table, YOLO, VOC or MOT. {SEVERAL}"),
 ]
+BoxesOrDetectors = Annotated[
+    list[Path], typer.Argument(metavar="DETECTIONS...", help=f"Scored boxes from before NMS, or a detector. {SEVERAL}")
+]
 
 
 def one_or_several(arguments: list[Path], model: Any = None) -> Path | dict[str, Path]:
@@ -32,6 +35,20 @@ def one_or_several(arguments: list[Path], model: Any = None) -> Path | dict[str,
     if len(files) < len(named):
         raise BoxwiseError("Two sources have one name. Give each its own, as NAME=FILE.")
     return files
+
+
+def boxes_and_truths(arguments: list[Path]) -> tuple[Path | list[Path] | dict[str, Path], list[Path]]:
+    """Split the files of `fit`. The last of several is truth, and so are those before it that have no scores."""
+    from boxwise.adapters.opening import is_detector
+    from boxwise.formats.several import is_truth
+
+    count = max(len(arguments) - 1, 1)
+    while count > 1 and not is_detector(arguments[count - 1]) and is_truth(arguments[count - 1]):
+        count -= 1
+    boxes = arguments[:count]
+    # Only reading them shows whether files without names are sources or parts.
+    unnamed = count > 1 and all(_split(argument)[0] is None for argument in boxes)
+    return boxes if unnamed else one_or_several(boxes), arguments[count:]
 
 
 def _split(argument: Path) -> tuple[str | None, Path]:

@@ -1,23 +1,25 @@
-"""One table of the hand-made methods and any models on the same images, and whether a model is clearly worse."""
+"""One table of the hand-made methods and any models on the same images, and whether each model passes the gate."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import setting
 from boxwise._support.text import printable, table
-from boxwise.baselines.tuner import Tuner, best_boxes
+from boxwise.baselines.tuner import Judge, Tuner, best_boxes
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
 from boxwise.grouping import Grouping, find_groups
 from boxwise.layout.base import LayoutModel
 from boxwise.layout.links.fitting import link_classes
 from boxwise.layout.links.judging import in_classes
-from boxwise.metrics.ranking import gain_intervals, mean_over_classes
+from boxwise.metrics.gate import ClassChange, Failure, Gate
+from boxwise.metrics.ranking import Ranking, gain_intervals, mean_over_classes
 from boxwise.pairing import pair
-from boxwise.pairing.names import positions_in
+from boxwise.pairing.names import some
 
 _FAMILIES = {
     "tuned NMS": "nms",
@@ -31,9 +33,10 @@ _FAMILIES = {
 
 @dataclass(frozen=True)
 class Row:
-    """One method's figures, from 0 to 1, over the classes that the detector has, or that links are sought for.
+    """One method's figures, from 0 to 1, over the classes that count.
 
     `gain` is its AP less that of the row named `against`. The 95% interval of that runs from `low` to `high`.
+    `failures` are the tests of the gate that a model fails.
     """
 
     method: str
@@ -45,6 +48,7 @@ class Row:
     gain: float
     low: float
     high: float
+    failures: tuple[Failure, ...] = ()
 
     @property
     def clearly_worse(self) -> bool:
@@ -76,8 +80,17 @@ class Comparison(list[Row]):
 
     @property
     def passed(self) -> bool:
-        """Whether no model is clearly worse than what it is compared against."""
-        return not any(row.clearly_worse for row in self.judged)
+        """Whether every model passes the gate."""
+        return not any(row.failures for row in self.judged)
+
+    @property
+    def outcome(self) -> str:
+        """A line for each model that passes the gate, and for each test that one fails."""
+        lines = []
+        for row in self.judged:
+            failed = [f"FAILED {row.method}: {failure.test}: {failure.message}" for failure in row.failures]
+            lines += failed or [f"PASSED {row.method}"]
+        return printable("\n".join(lines))
 
     def __repr__(self) -> str:
         def cells(row: Row) -> list[str]:
@@ -87,6 +100,54 @@ class Comparison(list[Row]):
         header = "method", "", "AP", "AP50", "AP75", "gain", "95% interval"
         lines = [f"Gains are in AP, over {self[0].against}.", *self.remarks, *(row.verdict for row in self.judged)]
         return table(header, map(cells, self), text_columns=2) + "\n\n" + printable("\n".join(lines))
+
+
+class _Entry(NamedTuple):
+    """What a method kept, judged. `finds` marks the classes that it has boxes of."""
+
+    ranking: Ranking
+    finds: np.ndarray
+    note: str
+    refusal: str = ""
+
+    @classmethod
+    def of(cls, kept: Detections, judge: Judge, note: str, refusal: str = "") -> "_Entry":
+        return cls(judge.rank(kept), np.bincount(kept.labels, minlength=len(judge.classes)) > 0, note, refusal)
+
+
+def _run(model: LayoutModel, found: Detections, truth: Truth, judge: Judge, is_reference: bool) -> _Entry:
+    """Run a model on paired boxes, also where `apply` refuses them. The judge has the same objects as `truth`."""
+    seen, refusal = model.share_fitted_on(truth), ""
+    note = f"fitted on {seen:.0%} of these images or their scenes" if seen > 0.01 else ""
+    try:
+        kept = model.apply(found, max_boxes=judge.limit)
+    except BoxwiseError as error:
+        refusal = str(error)
+        try:
+            kept = model.apply(found, max_boxes=judge.limit, if_unlike="model")
+        except BoxwiseError:
+            # Anything would pass against a model with no boxes.
+            if is_reference:
+                raise BoxwiseError(f"The model to compare against cannot run. {error} {_own_boxes()}") from error
+            kept = found.take([])
+    if model.links is None:
+        # Pairing has settled which of the detector's classes are which of the truth's.
+        places = np.full(len(truth.classes), -1)
+        places[truth.labels] = judge.truth.labels
+        labels = places[kept.labels]
+        kept = kept.take(labels >= 0, labels=labels[labels >= 0], classes=judge.truth.classes)
+    return _Entry.of(in_classes(kept, judge.truth.classes), judge, note, refusal)
+
+
+def _own_boxes() -> str:
+    return f"If the detector has changed, give the old one's boxes with {setting('against_boxes')}."
+
+
+def _found_in_fit(model: LayoutModel, key: str | int) -> bool:
+    try:
+        return model.operating_point("best F1", key).met
+    except BoxwiseError:
+        return False
 
 
 def _tuner(found: Detections, truth: Truth, groups: Groups, seed: int) -> Tuner:
@@ -105,6 +166,8 @@ def compare(
     seed: int = 0,
     *,
     against: str = "tuned NMS",
+    against_boxes: Detections | None = None,
+    gate: Gate | None = None,
     groups: Grouping = "auto",
     same_scenes: bool = False,
 ) -> Comparison:
@@ -116,11 +179,17 @@ def compare(
     Args:
         models: each model by the name for its row.
         against: the name of the row that gains are measured from: a model's, or a method's.
+        against_boxes: the boxes of that model's own detector, on the same images.
+        gate: how much a model may lose, in place of the defaults of `Gate`.
         groups: what tells which images belong together, as for `fit`. So is `same_scenes`.
     """
     models = {} if models is None else models
     if not (isinstance(models, Mapping) and all(isinstance(model, LayoutModel) for model in models.values())):
         raise BoxwiseError('Give the models to compare by name, as in {"new": boxwise.load("new.boxwise")}.')
+    if not isinstance(gate := Gate() if gate is None else gate, Gate):
+        raise BoxwiseError(f"gate= is {gate!r}. Give a boxwise.Gate, such as Gate(max_loss=0.01).")
+    if against_boxes is not None and str(against) not in models:
+        raise BoxwiseError(f"{setting('against_boxes')} is for a model. Name one with {setting('against')}.")
     found, truth = pair(found, truth, linking=True)
     if len(truth.images) < 2:
         raise BoxwiseError(f"{truth.source} has too few images to tune on some and score on others. Give more.")
@@ -133,31 +202,43 @@ def compare(
         given, tuner = found, _tuner(*pair(found, truth), grouped, seed)
     judge = tuner.judge
 
-    entries = [("input as given", judge.rank(best_boxes(given, judge.limit)), "")]
-    entries += [
-        (name, judge.rank(tuner.held_out(kind)), str(tuner.best(kind)))
-        for name, kind in _FAMILIES.items()
-        if tuner.has(kind)
-    ]
+    entries = {"input as given": _Entry.of(best_boxes(given, judge.limit), judge, "")}
+    for name, kind in _FAMILIES.items():
+        if tuner.has(kind):
+            entries[name] = _Entry.of(tuner.held_out(kind), judge, str(tuner.best(kind)))
+    if taken := entries.keys() & models.keys():
+        raise BoxwiseError(f"{min(taken)!r} is the name of a hand-made method. Give the model another.")
+    if not isinstance(against, str) or against not in [*entries, *models]:
+        raise BoxwiseError(f"{setting('against')} takes a row's name. Choose from {', '.join([*entries, *models])}.")
     for name, model in models.items():
-        seen = model.share_fitted_on(truth)
-        note = f"fitted on {seen:.0%} of these images or their scenes" if seen > 0.01 else ""
-        remarks += [f"{name} was {note}, so its figures are too good to expect elsewhere."] * bool(note)
-        kept = model.apply(found, max_boxes=judge.limit, if_unlike="model")
-        if model.links is None:
-            # Pairing has settled which of the detector's classes are which of the truth's.
-            places = merger.places if linked and (merger := truth.classes.merger) else range(len(truth.classes))
-            labels = positions_in(range(len(truth.classes)), places)[kept.labels]
-            kept = kept.take(labels >= 0, labels=labels[labels >= 0], classes=judge.truth.classes)
-        entries.append((name, judge.rank(in_classes(kept, judge.truth.classes)), note))
-    rankings = {name: ranking for name, ranking, _ in entries}
-    if not isinstance(against, str) or against not in rankings:
-        raise BoxwiseError(f"{setting('against')} takes the name of a row. Choose from {', '.join(rankings)}.")
-    every = [ranking for _, ranking, _ in entries]
-    gains = gain_intervals(every, rankings[against], judge.classes, groups=tuner.groups, seed=seed)
-    rows = []
-    for (name, ranking, note), gain in zip(entries, gains, strict=True):
-        aps = mean_over_classes(ranking.class_ap(), judge.classes)
+        own = against_boxes is not None and name == against
+        boxes, labelled = pair(against_boxes, truth, linking=True) if own else (found, truth)  # type: ignore[arg-type]
+        entries[name] = entry = _run(model, boxes, labelled, judge, name == against)
+        remarks += [f"{name} was {entry.note}, so its figures are too good to expect elsewhere."] * bool(entry.note)
+        if entry.refusal:
+            advice = f" {_own_boxes()}" * (name == against and not own)
+            remarks.append(f"{name} would stop on these boxes in use. {entry.refusal}{advice}")
+
+    reference, keys = entries[against], judge.truth.classes.keys
+    objects = np.bincount(judge.truth.labels[~judge.truth.ignored], minlength=len(keys))
+    # A class that the detector has lost must not drop out of the mean, so the old model says which it had.
+    known = reference.finds.copy()
+    for label in np.flatnonzero((objects > 0) & ~known) if against in models and against_boxes is None else ():
+        known[label] = _found_in_fit(models[against], keys[label])
+    counted = judge.classes | known
+    if len(left_out := np.flatnonzero((objects > 0) & ~counted)):
+        remarks.append(f"The figures leave out the classes that nothing finds: {some([keys[at] for at in left_out])}.")
+    # Only an old model can vouch that a class was never found.
+    expected = known | (against not in models)
+
+    rankings = [entry.ranking for entry in entries.values()]
+    gains = gain_intervals(rankings, reference.ranking, counted, groups=tuner.groups, seed=seed)
+    before, rows = reference.ranking.class_ap().mean(axis=1), []
+    for (name, entry), gain in zip(entries.items(), gains, strict=True):
+        aps = mean_over_classes(by_class := entry.ranking.class_ap(), counted)
+        columns = keys, objects.tolist(), before, by_class.mean(axis=1), expected & ~entry.finds
+        failures = gate.failures(aps.mean(), gain, map(ClassChange._make, zip(*columns, strict=True)), entry.refusal)
+        failed = tuple(failures) if name in models and name != against else ()
         figures = float(aps.mean()), float(aps[0]), float(aps[5])
-        rows.append(Row(name, *figures, note, against, gain.ap, gain.low, gain.high))
-    return Comparison(rows, [row for row in rows[len(rows) - len(models) :] if row.method != against], remarks)
+        rows.append(Row(name, *figures, entry.note, against, gain.ap, gain.low, gain.high, failed))
+    return Comparison(rows, [row for row in rows if row.method in models and row.method != against], remarks)

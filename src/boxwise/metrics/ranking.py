@@ -179,5 +179,7 @@ def gain_intervals(
     low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], axis=0)
     # Resampling biases the AP of rare classes, so the draws give the interval's width and not its place.
     reach = units.widening(level) * (high - low) / 2
-    low, high = observed - reach, observed + reach
+    # No method can lose more than the baseline has, or gain more than it lacks.
+    start = np.array(baseline.ap(classes))
+    low, high = np.maximum(observed - reach, -start), np.minimum(observed + reach, 1 - start)
     return [Gain(*figures.ravel().tolist()) for figures in np.stack([observed, low, high], axis=2)]

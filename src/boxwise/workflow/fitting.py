@@ -11,7 +11,7 @@ from boxwise._support.spelling import setting
 from boxwise.adapters.opening import open_detector
 from boxwise.adapters.views.trials import Trials, fit_views, try_views, view_costs
 from boxwise.data.detections import Detections, Truth
-from boxwise.formats import find_images, read_detections, read_pair
+from boxwise.formats import find_images, read_detections
 from boxwise.formats.preparing import Options, shows_options
 from boxwise.formats.several import is_several
 from boxwise.grouping import Grouping
@@ -45,6 +45,7 @@ def fit(
     """Fit a model on a detector or its boxes, as `boxwise fit` does. Without a truth, it is the starting rule.
 
     `detections` is a detector's path, anything that `read_detections` takes, or a list or map of several.
+    `truth` is anything that `read_truth` takes, such as a list of files that are on different images.
     `model` is one with your settings and rules, such as `Layout(seed=1)`. A copy of it is fitted.
 
     `views`, `tile_size`, `overlap`, `size`, `layout` and `pixels` are as for `detect`. With `views="auto"`, the best
@@ -64,6 +65,7 @@ def fit(
     budget = None if budget is None else number("budget", budget)
     viewing = {"views": "flip,larger,tiles" if auto else views, "tile_size": tile_size, "overlap": overlap}
     inputs = Inputs(detections, truth, reading, {"size": size, "layout": layout, "pixels": pixels}, viewing)
+    inputs.refuse_idle_options()
     if auto and is_several(detections):
         raise BoxwiseError(
             f"{setting('views', 'auto')} is for one detector. Name the views, such as {setting('views', 'flip')}."
@@ -78,10 +80,10 @@ def fit(
     with compiling_meanwhile() if isinstance(blank, Layout) else nullcontext():
         if not inputs.has_detector:
             return fit_on(*read_for_fit(detections, truth, reading=reading, seed=blank.seed))
-        found, labelled = read_pair(inputs.boxes(), truth, **inputs.options | {"linking": True})
+        found, labelled = inputs.pair()
         if not (auto and found.origin.views):
             return fit_views(found, lambda part: fit_on(part, labelled))
-        paths = find_images(inputs.images, inputs.options["split"])[1]
+        paths = find_images(inputs.images[0], inputs.options["split"])[1]
         costs = view_costs(open_detector(detections, **inputs.opening), paths, found.origin.views)
         trials = Trials(try_views(found, found.origin.views, costs, lambda part: fit_on(part, labelled)), budget)
     if on_trials:

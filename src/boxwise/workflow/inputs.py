@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.spelling import either, setting
 from boxwise.adapters.opening import is_detector
+from boxwise.data.detections import Detections, Truth
+from boxwise.data.origin import Origin
+from boxwise.formats import read_pair
 from boxwise.formats.several import by_name, is_several
+from boxwise.pairing.joining import join_parts
+from boxwise.stream.as_fitted import as_fitted
 
 
 def _is_path(source: Any) -> bool:
@@ -27,15 +32,17 @@ class Inputs:
     Attributes:
         reading: keywords of `read_pair`.
         opening, viewing: keywords of `detect`, which say how to open a detector and which views to run.
+        model: a fitted model, whose detectors are run and whose files are read as they were for its fit.
     """
 
     detections: Any
     truth: Any
     reading: dict[str, Any]
     opening: dict[str, Any]
-    viewing: dict[str, Any]
+    viewing: dict[str, Any] = field(default_factory=dict)
+    model: Any = None
 
-    def __post_init__(self) -> None:
+    def refuse_idle_options(self) -> None:
         if not self.has_detector and any(value is not None for value in self.viewing.values()):
             raise BoxwiseError("Views need a detector to run. Give that in place of its boxes, or leave them out.")
         if not self.has_detector and any(value is not None for value in self.opening.values()):
@@ -48,32 +55,53 @@ class Inputs:
         return any(map(_runs, given.values() if isinstance(given, Mapping) else given))
 
     @property
-    def images(self) -> Any:
-        """Where a detector finds the images."""
-        if not (self.reading.get("images") or _is_path(self.truth)):
+    def truths(self) -> list[Any]:
+        return list(self.truth) if isinstance(self.truth, list | tuple) else [self.truth]
+
+    @property
+    def images(self) -> list[Any]:
+        """The places where a detector finds the images."""
+        if not (self.reading.get("images") or all(map(_is_path, self.truths))):
             raise BoxwiseError(f"A detector needs the labelled images. Give their folder, with {setting('images')}.")
-        return self.reading.get("images") or self.truth
+        return [self.reading["images"]] if self.reading.get("images") else self.truths
 
     @property
     def options(self) -> dict[str, Any]:
         """The keywords with which to read `boxes` and the truth."""
         # A YOLO set means its val split already. A whole VOC set would include the detector's training images.
-        is_voc = _is_path(self.truth) and Path(self.truth, "ImageSets", "Main", "val.txt").is_file()
+        is_voc = all(_is_path(each) and Path(each, "ImageSets", "Main", "val.txt").is_file() for each in self.truths)
         return self.reading | {"split": self.reading.get("split") or ("val" if is_voc and self.has_detector else None)}
+
+    def pair(self) -> tuple[Detections, Truth]:
+        """Return the boxes and the truth, paired."""
+        boxes = self.boxes()
+        return read_pair(boxes, self.truth, **as_fitted(self.model, boxes, self.options) | {"linking": True})
 
     def boxes(self) -> Any:
         """Return the detections, with each detector's raw boxes in its place."""
+        fitted = getattr(self.model, "origin", Origin())
         if self.has_detector and is_several(self.detections):
-            return {name: self._boxes_of(source) for name, source in by_name(self.detections).items()}
-        return self._boxes_of(self.detections)
+            origins, named = dict(fitted.sources), by_name(self.detections)
+            return {name: self._boxes_of(source, origins.get(name, Origin())) for name, source in named.items()}
+        views = getattr(getattr(self.model, "sources", None), "views", None)
+        return self._boxes_of(self.detections, replace(fitted, views=views))
 
-    def _boxes_of(self, source: Any) -> Any:
+    def _boxes_of(self, source: Any, fitted: Origin) -> Any:
         if not _runs(source):
             return source
         from boxwise.adapters.detecting import detect, without_boxes
 
         if self.truth is None and not self.reading.get("images"):
             return without_boxes(source, **self.opening)
-        return detect(
-            source, self.images, split=self.options["split"], labels=self.truth, **self.opening, **self.viewing
-        )
+        keywords = self.opening | self.viewing
+        if (views := fitted.views) and views.names:
+            tiling = {"tile_size": views.tile_size, "overlap": views.overlap} if "tiles" in views.names else {}
+            keywords |= {"views": views.names} | tiling
+        if Path(source).suffix.lower() == ".onnx":
+            keywords["pixels"] = keywords.get("pixels") or fitted.pixels
+        parts = []
+        for images, labels in zip(self.images, self.truths, strict=False):
+            parts.append(detect(source, images, split=self.options["split"], labels=labels, **keywords))
+            # The first labels settle how pixels are scaled.
+            keywords["pixels"] = keywords.get("pixels") or parts[0].origin.pixels
+        return parts[0] if len(parts) == 1 else join_parts(parts)
