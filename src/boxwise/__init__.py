@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from boxwise.layout.max_margin.model import MaxMarginLayout as MaxMarginLayout
     from boxwise.layout.model import Layout as Layout
     from boxwise.metrics import evaluate as evaluate
+    from boxwise.metrics.gate import Gate as Gate
     from boxwise.models import load as load
     from boxwise.ops.fusion import fuse as fuse
     from boxwise.ops.suppress import box_vote as box_vote
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from boxwise.pairing.joining import join_sources as join_sources
     from boxwise.report import write_report as write_report
     from boxwise.training.tuner import tune as tune
+    from boxwise.workflow.fitting import fit as fit
 
 # Each name is imported on first use, so that `import boxwise` loads neither NumPy nor Numba.
 _HOMES = {
@@ -41,6 +43,7 @@ _HOMES = {
     "BoxwiseWarning": "_support.errors",
     "Catalog": "data.detections",
     "Detections": "data.detections",
+    "Gate": "metrics.gate",
     "JointDetector": "joint.model",
     "Layout": "layout.model",
     "MaxMarginLayout": "layout.max_margin.model",
@@ -50,6 +53,7 @@ _HOMES = {
     "convert": "formats",
     "draw": "adapters.drawing",
     "evaluate": "metrics",
+    "fit": "workflow.fitting",
     "fuse": "ops.fusion",
     "join_sources": "pairing.joining",
     "load": "models",

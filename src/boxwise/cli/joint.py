@@ -8,8 +8,7 @@ import typer
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.text import printable
-from boxwise.cli.grouping import EmptyImages, GroupsOption, SameScenes
-from boxwise.cli.options import Reading, TruthPath, reading_options
+from boxwise.cli.options import EmptyImages, GroupsOption, Reading, SameScenes, TruthPath, reading_options
 from boxwise.cli.text import print_table
 
 if TYPE_CHECKING:
@@ -67,6 +66,7 @@ def fit(
 ) -> None:
     """Learn from labelled images, with a detector's candidates or with none."""
     from boxwise._support.files import check_model_path
+    from boxwise.formats import read_pair
     from boxwise.joint.model import JointDetector
 
     check_model_path(output, folder, truth, candidates, reading.images, weights)
@@ -74,7 +74,9 @@ def fit(
     settings: dict = {name: value for name, value in chosen.items() if value is not None}
     model = JointDetector(weights, also=also or (), rivals=rivals, memory=memory, seed=seed, **settings)
     reading = replace(reading, images=reading.images or folder)
-    found, objects = reading.pair(candidates, truth) if candidates else (None, reading.truth(truth))
+    found, objects = (
+        read_pair(candidates, truth, **reading.keywords(), linking=True) if candidates else (None, reading.truth(truth))
+    )
     images: dict = {"split": reading.split, "groups": groups, "same_scenes": same_scenes, "empty_images": empty_images}
     model.fit(folder, objects, found, cache=not no_cache and (cache or True), **images).save(output)
     _print_summary(model)

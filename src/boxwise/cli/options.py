@@ -67,13 +67,6 @@ class Reading(ReadingOptions):
 
         return read_truth(path, **{name: getattr(self, name) for name in TRUTH_OPTIONS})
 
-    def pair(self, detections: Any, truth: Path, model: Any = None) -> tuple["Detections", "Truth"]:
-        """Read both, and bring them to the same images, classes and units. A model supplies what it remembers."""
-        from boxwise.formats import read_pair
-        from boxwise.stream.as_fitted import as_fitted
-
-        return read_pair(detections, truth, **as_fitted(model, detections, self.keywords()), linking=True)
-
 
 def _parameter(option: Field) -> inspect.Parameter:
     typed, metavar, text = (option.metadata[key] for key in ("typed", "metavar", "help"))
@@ -100,3 +93,15 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_options
+
+
+GroupsOption = Annotated[
+    str, typer.Option(metavar="HOW", help="Which images belong together: auto, off, a column, or a pattern in names.")
+]
+SameScenes = Annotated[
+    bool, typer.Option("--same-scenes", help="The model is for these very scenes: hold out stretches of time.")
+]
+EmptyImages = Annotated[
+    str | None,
+    typer.Option(metavar="WHAT", help="unlabelled or background: images without objects, where that is in doubt."),
+]

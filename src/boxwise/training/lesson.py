@@ -52,8 +52,15 @@ class Lesson:
         """Return the held-out gain, with an interval that also allows for what so few objects cannot show."""
         gain = gain_interval(ours, nms, self.baseline.judge.classes, groups=self.baseline.groups, seed=seed)
         unseen = _UNSEEN_CHANGE / self.referee.steady_objects
-        reach, reach50 = hypot(gain.high - gain.ap, unseen), hypot(gain.high50 - gain.ap50, unseen)
-        return Gain(gain.ap, gain.ap - reach, gain.ap + reach, gain.ap50, gain.ap50 - reach50, gain.ap50 + reach50)
+        figures = []
+        ends = (gain.low, gain.high), (gain.low50, gain.high50)
+        for middle, (low, high), start in zip((gain.ap, gain.ap50), ends, self.baseline.judge.ap(nms), strict=True):
+            figures += (
+                middle,
+                max(middle - hypot(middle - low, unseen), -start),
+                min(middle + hypot(high - middle, unseen), 1 - start),
+            )
+        return Gain(*figures)
 
     @classmethod
     def of(cls, found: Detections, truth: Truth, groups: Groups, seed: int, keep_others: bool) -> "Lesson":

@@ -10,6 +10,7 @@ import numpy as np
 
 from boxwise._support.errors import warn
 from boxwise._support.progress import remark
+from boxwise._support.text import table
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.views.finder import ViewFinder
 from boxwise.data.detections import Detections
@@ -30,6 +31,30 @@ class Trial:
     model: Any
     ap: float
     milliseconds: float
+
+
+class Trials(list[Trial]):
+    """The sets of views that were tried, quickest first, and the one `chosen`. The list prints as a table."""
+
+    def __init__(self, trials: Sequence[Trial], budget: float | None) -> None:
+        super().__init__(trials)
+        self.chosen, self.budget = best_within(trials, budget), budget
+
+    def __repr__(self) -> str:
+        plain = next(trial for trial in self if not trial.views.names)
+        rows = (
+            (
+                f"{trial.views}{'  (chosen)' * (trial is self.chosen)}",
+                f"{100 * trial.ap:.2f}",
+                f"{100 * (trial.ap - plain.ap):+.2f}",
+                f"{trial.milliseconds:.0f}",
+            )
+            for trial in self
+        )
+        text = table(("views", "held-out AP", "over one pass", "ms an image"), rows)
+        if any(trial.ap > self.chosen.ap for trial in self if self.budget is None or trial.milliseconds <= self.budget):
+            text += "\nSlower views scored more, but by too little to tell from chance on these images."
+        return text
 
 
 def view_costs(finder: BoxFinder, paths: Sequence[Path], views: Views) -> dict[str, float]:
@@ -55,15 +80,10 @@ def _through(found: Detections, views: Views) -> Detections:
     return found.take(np.isin(names, views.sources)[index], origin=replace(found.origin, views=views))
 
 
-def left_out(model: Any) -> list[str]:
-    """Return the sources that a model was fitted on, and does without."""
-    return getattr(getattr(model, "chosen", None), "left_out", [])
-
-
 def fit_views(found: Detections, fit: Callable[[Detections], Any]) -> Any:
     """Fit on all the boxes. If one pass alone is best, return a model of that, which also exports with its detector."""
     model, views = fit(found), found.origin.views
-    if views and views.names and set(left_out(model)) == set(model.sources.names) - {WHOLE}:
+    if views and views.names and set(model.fitted.left_out) == set(model.sources.names) - {WHOLE}:
         remark(f"The views {views} added nothing on these images, so the model is for one pass.")
         return fit(_through(found, replace(views, names=())))
     return model
@@ -80,7 +100,7 @@ def try_views(
         remark(f"Trying the views: {chosen}.")
         model = fit(part := _through(found, chosen))
         # Its figures are then those of fewer views, which have their own trial.
-        if left_out(model):
+        if model.fitted.left_out:
             continue
         # The first run may load kernels.
         merging = min(_timed(model.apply, part) for _ in range(2)) / len(part.images)
