@@ -17,7 +17,7 @@ from benchmarks import sets, views
 from boxwise.adapters.onnx.session import open_session
 from boxwise.data.detections import offsets_of
 from boxwise.export.agreement import agreement
-from boxwise.export.checking import called, feeds_of
+from boxwise.export.feeds import called, feeds_of
 from boxwise.pairing.classes import in_labelled_classes
 
 

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from boxwise.cli.text import print_table
+from boxwise._support.text import table as text_table
 
 HANG_SECONDS = 60
 
@@ -67,7 +67,7 @@ def main() -> None:
     counts = Counter((name, outcome) for (name, _), outcome in outcomes.items())
     kinds = ("read", "refused", "failed")
     names = dict.fromkeys(name for name, _ in outcomes)
-    print_table(("input", *kinds), ((name, *(counts[name, kind] for kind in kinds)) for name in names))
+    print(text_table(("input", *kinds), ((name, *(counts[name, kind] for kind in kinds)) for name in names)))
     failures = [f"{name}, seed {seed}" for (name, seed), outcome in outcomes.items() if outcome == "failed"]
     print(
         f"{len(outcomes):,} fuzzed inputs; {len(failures)} ended in a crash, a hang or a traceback.",

@@ -19,7 +19,7 @@ import numpy as np
 
 import boxwise
 from boxwise import JointDetector, Truth
-from boxwise.cli.text import print_table
+from boxwise._support.text import table as text_table
 from boxwise.formats.reference import files_of
 from boxwise.joint import model as model_module
 from boxwise.joint.decision import BOX, PRESENCE
@@ -66,7 +66,7 @@ def costs_printed() -> Iterator[None]:
         yield
     cpu = time.process_time() - cpu
     rows = [*spent.items(), ("the rest", cpu - spent.total()), ("all", cpu)]
-    print_table(["stage", "CPU seconds"], [(stage, f"{seconds:.0f}") for stage, seconds in rows])
+    print(text_table(["stage", "CPU seconds"], [(stage, f"{seconds:.0f}") for stage, seconds in rows]))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"Wall time {(time.perf_counter() - wall) / 60:.1f} minutes; peak memory {peak:.1f} GB.\n")
 
@@ -102,7 +102,7 @@ def print_comparison(model: JointDetector, findings: dict[str, Findings], truth:
             )
         )
     header = ["weights", "AP50", "over separate (95%)", "classes better", "AP", "image AP", "SVM AP50", "SVM image AP"]
-    print_table(header, rows)
+    print(text_table(header, rows))
     print()
 
 
@@ -151,7 +151,7 @@ def with_own_windows(data: Path, photographs: Path, scratch: Path) -> None:
     columns = {f"{name} AP50": class_ap50(found.detections, truth, model) for name, found in findings.items()}
     columns |= {f"{name} image AP": 100 * found.image_ap(truth) for name, found in findings.items()}
     rows = [(name, *(f"{column[at]:.1f}" for column in columns.values())) for at, name in enumerate(model.classes)]
-    print_table(["class", *columns], rows)
+    print(text_table(["class", *columns], rows))
     print_weights(model)
     save_pictures(model, scratch / "pictures")
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import boxwise
-from boxwise.cli.text import print_table
+from boxwise._support.text import table as text_table
 from boxwise.formats import read_pair
 from boxwise.runtime.hand_made import HandMade
 
@@ -62,8 +62,10 @@ def print_aps(title: str, rows: dict[str, tuple[object, object]]) -> None:
     for name, (found, truth) in rows.items():
         figures[name] = boxwise.evaluate(*read_pair(found, truth, split="test"))
     print()
-    print_table(
-        (title, "AP", "AP50"), [(name, f"{100 * f.ap:.2f}", f"{100 * f.ap50:.2f}") for name, f in figures.items()]
+    print(
+        text_table(
+            (title, "AP", "AP50"), [(name, f"{100 * f.ap:.2f}", f"{100 * f.ap50:.2f}") for name, f in figures.items()]
+        )
     )
 
 

@@ -19,9 +19,9 @@ from ultralytics.trackers.track import TRACKER_MAP
 from ultralytics.utils import ROOT, YAML, IterableSimpleNamespace
 
 import boxwise
+from boxwise._support.text import table as text_table
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.raw import RawBoxes
-from boxwise.cli.text import print_table
 
 TRACKERS = ("bytetrack", "botsort", "tracktrack")
 # What Ultralytics' `track` uses.
@@ -129,7 +129,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = [row for path in arguments.boxes for row in compared(arguments.truth, path)]
     print("\nHOTA / MOTA / IDF1")
-    print_table(("set", "boxes", *TRACKERS), rows, text_columns=2)
+    print(text_table(("set", "boxes", *TRACKERS), rows, text_columns=2))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import boxwise
 from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
 from boxwise.export.agreement import agreement
-from boxwise.export.checking import called, feeds_of
+from boxwise.export.feeds import called, feeds_of
 from boxwise.runtime.hand_made import HandMade
 from boxwise.runtime.link_table import INFORMS, LEADS, PROPOSES, RENAMES, LinkTable
 from boxwise.runtime.links import Links, LinksHeader

@@ -10,7 +10,7 @@ from benchmarks.deployed import CROWD, crowd
 from benchmarks.sets import Experiment
 from benchmarks.speed.case import Case
 from boxwise.adapters.onnx.session import open_session
-from boxwise.export.checking import feeds_of
+from boxwise.export.feeds import feeds_of
 
 CALLS = 100
 

@@ -6,9 +6,9 @@ from synthetic import made_up
 
 import boxwise
 from boxwise import BoxwiseError
-from boxwise.export import keeping
 from boxwise.export.agreement import agreement
-from boxwise.export.building import nodes_in
+from boxwise.export.onnx import keeping
+from boxwise.export.onnx.building import nodes_in
 from boxwise.runtime.hand_made import HandMade
 
 

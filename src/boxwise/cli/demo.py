@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from boxwise._support.text import printable
-from boxwise.cli.text import print_table
+from boxwise._support.text import printable, table
 
 
 def command(
@@ -37,7 +36,7 @@ def _show_layout(output: Path) -> None:
     print(f"\nOn {TEST_SCENES} fresh pages:\n")
     print(rows)
     print(f"\nThe files are in {printable(output)}:\n")
-    print_table(("file", "what it holds"), FILES.items(), text_columns=2)
+    print(table(("file", "what it holds"), FILES.items(), text_columns=2))
     print("\nTo repeat the steps by hand, in that folder:\n")
     print("  boxwise fit fit-detections.parquet fit-truth.json -o mine.boxwise")
     print("  boxwise apply mine.boxwise test-detections.parquet -o mine.csv")

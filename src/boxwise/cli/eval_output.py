@@ -3,8 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from boxwise._support.text import counted
-from boxwise.cli.text import print_table
+from boxwise._support.text import counted, table
 
 if TYPE_CHECKING:
     from boxwise.metrics import Evaluation
@@ -25,7 +24,7 @@ def print_evaluation(
     confusion: bool,
 ) -> None:
     rows = ((name, _meaning(name, result, ranges), _points(value)) for name, value in result.figures.items())
-    print_table((result.protocol.upper(), "", "points"), rows, text_columns=2)
+    print(table((result.protocol.upper(), "", "points"), rows, text_columns=2))
     if result.point:
         print()
         _print_points(result, threshold_given)
@@ -74,10 +73,12 @@ def _print_points(result: "Evaluation", given: bool) -> None:
     points = {"best F1": result.best}
     if given or not result.best:
         points["given" if given else "no box is a hit"] = result.point
-    print_table(
-        (f"IoU {min(result.iou_ap):g}", "threshold", "precision", "recall", "F1"),
-        ((name, _threshold(point), *_shares(point)) for name, point in points.items() if point),
-        text_columns=2,
+    print(
+        table(
+            (f"IoU {min(result.iou_ap):g}", "threshold", "precision", "recall", "F1"),
+            ((name, _threshold(point), *_shares(point)) for name, point in points.items() if point),
+            text_columns=2,
+        )
     )
 
 
@@ -91,7 +92,7 @@ def _print_classes(result: "Evaluation") -> None:
         + (_shares(result.class_points[key]) if result.point else [])
         for key, count in result.class_objects.items()
     )
-    print_table(header, rows)
+    print(table(header, rows))
 
 
 def _print_confusion(confusion: "Confusion") -> None:
@@ -102,7 +103,7 @@ def _print_confusion(confusion: "Confusion") -> None:
     heads = [str(place) for place in range(1, len(names) + 1)] if numbered else names
     titles = [f"{head:>2} {name}" for head, name in zip(heads, names, strict=True)] if numbered else names
     rows = zip([*titles, "no object"], confusion.among(labels).tolist(), strict=True)
-    print_table(("", *heads, "missed"), ((title, *(count or "." for count in row)) for title, row in rows))
+    print(table(("", *heads, "missed"), ((title, *(count or "." for count in row)) for title, row in rows)))
     if len(labels) < len(occurring := confusion.most_confused(len(confusion.classes))):
         print(f"Shown: the {len(labels)} most confused of {len(occurring):,} classes. --json has them all.")
 

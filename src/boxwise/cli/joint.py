@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.text import printable
+from boxwise._support.text import printable, table
 from boxwise.cli.options import EmptyImages, GroupsOption, Reading, SameScenes, TruthPath, reading_options
-from boxwise.cli.text import print_table
 
 if TYPE_CHECKING:
     from boxwise.joint.model import JointDetector
@@ -127,7 +126,7 @@ def apply(
         print(json.dumps(present))
     elif list_classes:
         lists = {image: ", ".join(f"{key} {p:.2f}" for key, p in held.items()) for image, held in present.items()}
-        print_table(["image", "classes"], [(image, text or "-") for image, text in lists.items()], text_columns=2)
+        print(table(["image", "classes"], [(image, text or "-") for image, text in lists.items()], text_columns=2))
     else:
         print(f"Wrote the boxes of {len(findings.images):,} images to {printable(output)}.")
 
@@ -160,7 +159,7 @@ def _print_summary(model: "JointDetector") -> None:
     figures, weights, names = model.held_out, model.weight_matrix, model.classes
     print(f"Held-out figures on {model.image_count:,} images, with one box for each class and image:\n")
     totals = [(name, f"{100 * each.ap50:.1f}", f"{100 * each.image_ap:.1f}") for name, each in figures.items()]
-    print_table(["ranked by", "AP50", "image AP"], totals)
+    print(table(["ranked by", "AP50", "image AP"], totals))
     print(f"\n{printable(model.grouping)}\n" if model.grouping else "")
     compared, helpers = list(dict.fromkeys(("separate", model.weighting))), links(weights)
     rows = [
@@ -174,4 +173,4 @@ def _print_summary(model: "JointDetector") -> None:
         for label, name in enumerate(names)
     ]
     header = ["class", "looks most at", "own weight", "image weight", *(f"{each} AP50" for each in compared)]
-    print_table(header, rows, text_columns=2)
+    print(table(header, rows, text_columns=2))

@@ -79,6 +79,10 @@ class ClassMap:
         """Return the int32 label of each class: by name where both sides have names, else by id."""
         return self._labels(self.as_fitted(given))
 
+    def of_boxes(self, found: Detections) -> np.ndarray:
+        """As `of_catalog`, for classes that may have been through the user's options."""
+        return self._labels(self.as_fitted(found.classes), renamed=found.renaming is not None)
+
     def as_fitted(self, given: Catalog) -> Catalog:
         """Spell a detector's classes as its fitted files did, which may have had its names as ids, or lacked them."""
         known = self.catalog
@@ -119,12 +123,12 @@ class ClassMap:
             "Fit a model on this detector's raw boxes."
         )
 
-    def _labels(self, given: Catalog) -> np.ndarray:
+    def _labels(self, given: Catalog, renamed: bool = False) -> np.ndarray:
         labels = _places(given, self.catalog)
         if self._aliases is not None:
             aliased = _places(given, self._aliases)
             # Classes that have been through the options again go by their aliases first.
-            first, second = (aliased, labels) if given.renaming else (labels, aliased)
+            first, second = (aliased, labels) if renamed else (labels, aliased)
             # An id means another class before an offset than after it, so only names are tried both ways.
             labels = first if given.names is None else np.where(first < 0, second, first)
         return np.where(labels < 0, len(self.catalog) + np.arange(len(labels)), labels).astype(np.int32)
@@ -138,7 +142,7 @@ class ClassMap:
         """Return the boxes with one class for each alias, as the fitted ones were."""
         if self._aliases is None or not self.merges:
             return found
-        labels, shared = self.of_catalog(found.classes), Catalog.of(self._aliases.keys)[1]
+        labels, shared = self.of_boxes(found), Catalog.of(self._aliases.keys)[1]
         classes, places = Catalog.of(np.where(labels < len(shared), shared.take(labels, mode="clip"), labels))
         return replace(found, classes=classes, labels=places[found.labels])
 
@@ -173,7 +177,7 @@ def extended(classes: Catalog, more: Catalog) -> Catalog:
 def in_classes(kept: Detections, classes: Catalog) -> Detections:
     """Return the boxes of these classes, labelled by them. Classes go by name, or else by id."""
     if kept.classes == classes:
-        return replace(kept, classes=classes)
+        return kept
     labels = ClassMap(classes).of_catalog(kept.classes)[kept.labels]
     rows = np.flatnonzero(labels < len(classes))
     return kept.take(rows, labels=labels[rows], classes=classes)

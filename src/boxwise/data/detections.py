@@ -20,7 +20,7 @@ MAX_COORDINATE = 1e12
 class Catalog:
     """What a file calls its images, or its classes: ids, names or both, in one order.
 
-    The other attributes say how far the list can be trusted. They play no part in equality, and `take` drops them.
+    The other attributes say what kind of file listed them. They play no part in equality, and `take` drops them.
 
     Attributes:
         text_ids: a COCO file's image ids, where some are text.
@@ -28,8 +28,6 @@ class Catalog:
         mentioned: images are known only through their boxes, so one without objects looks like one without labels.
         counted_from: class ids only count the classes from this number, as YOLO's do, and say nothing of other files.
         stand_in: the one class stands in for a file that has none.
-        renaming: what the classes were before the user's options changed them.
-        merger: the two lists of classes that pairing made this one of.
     """
 
     ids: tuple[int, ...] | None = None
@@ -39,8 +37,6 @@ class Catalog:
     mentioned: bool = field(default=False, compare=False, repr=False)
     counted_from: int | None = field(default=None, compare=False, repr=False)
     stand_in: bool = field(default=False, compare=False, repr=False)
-    renaming: "Renaming | None" = field(default=None, compare=False, repr=False)
-    merger: "Merger | None" = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("ids", "names"):
@@ -115,22 +111,24 @@ def _positions(chosen: Any, count: int, what: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Renaming:
-    """The detector's own classes, the position of each in the catalog, and the positions that the user mapped to."""
+    """How a user's options made `classes` of a file's `original` ones: each one's place, and the places mapped to."""
 
+    classes: Catalog
     original: Catalog
     places: tuple[int, ...]
     mapped: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
-class Merger:
-    """The detected classes, which come first in the catalog, and the labelled ones, with the position of each.
+class Pairing:
+    """What `pair` made `classes` of: the detected ones, which come first, and the labelled ones, with their places.
 
     Attributes:
         objection: why the two cannot be compared as they are. Only a fit, which learns links, may go on.
         doubt: what to warn of in that comparison.
     """
 
+    classes: Catalog
     detected: Catalog
     labelled: Catalog
     places: tuple[int, ...]
@@ -171,6 +169,7 @@ class BoxSet:
         normalised: the boxes are shares of an image size that is not known yet.
         counting: how a VOC or MOT file was taken to count pixels: "from 0", "from 1" or "assumed from 1".
         source: what to call this data in messages, usually its path.
+        renaming, pairing: how `classes` came about, if by options or by `pair`. With other classes, each is dropped.
     """
 
     boxes: np.ndarray
@@ -183,10 +182,15 @@ class BoxSet:
     normalised: bool = False
     counting: str = ""
     source: str = "the boxes"
+    renaming: Renaming | None = None
+    pairing: Pairing | None = None
 
     _COLUMNS: ClassVar[dict[str, type]] = {"boxes": np.float32, "labels": np.int32}
 
     def __post_init__(self) -> None:
+        for name in ("renaming", "pairing"):
+            if (record := getattr(self, name)) and record.classes != self.classes:
+                object.__setattr__(self, name, None)
         if not np.size(self.sizes):
             object.__setattr__(self, "sizes", np.zeros((len(self.images), 2)))
         if not np.size(self.boxes):
@@ -274,6 +278,11 @@ class BoxSet:
     def image_index(self) -> np.ndarray:
         """Each box's position in `images`."""
         return np.repeat(np.arange(len(self.images)), self.counts)
+
+    def respelled(self, classes: Catalog, **changes: Any) -> Self:
+        """Give the same classes other ids or names, or add some after them. Any `renaming` still holds."""
+        renaming = self.renaming and replace(self.renaming, classes=classes)
+        return replace(self, classes=classes, renaming=renaming, **changes)
 
     def rows_of(self, image: int) -> slice:
         return slice(int(self.offsets[image]), int(self.offsets[image + 1]))

@@ -117,7 +117,7 @@ class SourceMap:
             scores, extras[SOURCE] = self._scaled(scores, index, found.source), source_column(self.names, index)
             # Detections with these very numberings have been through them.
             if self.numberings not in ({}, found.numberings) and len(found):
-                classes, labels = self._named(found.classes, found.labels, index)
+                classes, labels = self._named(found.classes, found.labels, index, found.pairing is not None)
                 found = replace(found, classes=classes, labels=labels, numberings=self.numberings)
         if windows is None:
             self._refuse_tiles_without_windows(index, found.source)
@@ -153,13 +153,15 @@ class SourceMap:
         if classes.ndim != 1 or not len(classes):
             return classes
         index = self._in_range(self._index(sources, len(classes)))
-        catalog, labels = self._named(*Catalog.of(classes), index)
+        catalog, labels = self._named(*Catalog.of(classes), index, paired=False)
         return np.array(catalog.keys)[labels]
 
-    def _named(self, classes: Catalog, labels: np.ndarray, index: np.ndarray) -> tuple[Catalog, np.ndarray]:
+    def _named(
+        self, classes: Catalog, labels: np.ndarray, index: np.ndarray, paired: bool
+    ) -> tuple[Catalog, np.ndarray]:
         keys = list(map(str, classes.keys))
         table = np.array([[self.numberings.get(name, {}).get(key, key) for key in keys] for name in self.names])
-        if classes.merger is not None:
+        if paired:
             # Paired detections must keep the catalog that they share with the truth.
             places = {key.casefold(): at for at, key in enumerate(keys)} | {key: at for at, key in enumerate(keys)}
             moved = [

@@ -78,12 +78,12 @@ def export(
     model = _exportable(model)
     for module in ("onnxruntime", "onnx", "spox"):
         import_extra(module, "export")
-    from boxwise.export import checking
-    from boxwise.export.detectors import open_as_onnx
-    from boxwise.export.frames import Framing
-    from boxwise.export.keeping import Keeping
-    from boxwise.export.post import post_processor
-    from boxwise.export.whole import WholeBuilder
+    from boxwise.export.onnx import checking
+    from boxwise.export.onnx.detectors import open_as_onnx
+    from boxwise.export.onnx.frames import Framing
+    from boxwise.export.onnx.keeping import Keeping
+    from boxwise.export.onnx.post import post_processor
+    from boxwise.export.onnx.whole import WholeBuilder
 
     framing = {"image_size": image_size, "size_input": size_input or None, "padding": padding}
     reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}

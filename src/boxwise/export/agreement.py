@@ -1,4 +1,4 @@
-"""How far a graph's boxes agree with the model's."""
+"""How far an export's boxes agree with the model's."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from boxwise._support.errors import BoxwiseError
+
 SCORE_TOLERANCE, PIXEL_TOLERANCE = 0.001, 0.05
+# Rounding now and then puts an IoU on the other side of a threshold, which changes a few boxes.
+_LEAST_AGREEMENT = 0.99
 
 
 @dataclass(frozen=True)
@@ -35,3 +39,15 @@ def agreement(images: Iterable[tuple[Any, Any]], above: float = 0.0, pixels: flo
             alike = (mine[2][own] == theirs[2][near]) & (np.abs(mine[0][own] - theirs[0][near]) <= pixels).all(axis=1)
             agreeing, boxes = agreeing + len(np.unique(own[alike])), boxes + len(counted)
     return Agreement(agreeing, boxes)
+
+
+def enough(pairs: list[tuple[Any, Any]]) -> Agreement:
+    # A float32 has seven digits, so the pixels of a huge image are coarser.
+    reach = max((float(np.abs(kept[0]).max(initial=0)) for kept, _ in pairs), default=0)
+    agreed = agreement(pairs, pixels=PIXEL_TOLERANCE * max(reach / 2000, 1))
+    if agreed.share < _LEAST_AGREEMENT:
+        raise BoxwiseError(
+            f"The export differs from the model in {agreed.boxes - agreed.agreeing:,} of {agreed.boxes:,} boxes, so "
+            "nothing was written. Upgrade boxwise and its extras; if that does not help, report it, with the model file."
+        )
+    return agreed

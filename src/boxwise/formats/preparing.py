@@ -197,8 +197,8 @@ def _renamed(boxes: Boxes, changes: dict[str, str], offset: int) -> Boxes:
     places = positions_in(keys, distinct)
     mapped = [at for at, *both in zip(places.tolist(), old.keys, ids, strict=True) if changes.keys() & map(str, both)]
     original = Catalog(old.ids and tuple(key - offset for key in old.ids), old.names)
-    renaming = Renaming(original, tuple(places.tolist()), tuple(mapped))
-    return replace(boxes, classes=replace(classes, renaming=renaming), labels=places[boxes.labels])
+    renaming = Renaming(classes, original, tuple(places.tolist()), tuple(mapped))
+    return replace(boxes, classes=classes, renaming=renaming, labels=places[boxes.labels])
 
 
 def _not_listed(boxes: Boxes, images: np.ndarray, reference: Reference) -> BoxwiseError:
@@ -228,4 +228,4 @@ def _with_class_ids(boxes: Boxes, known: Catalog) -> Boxes:
     places = match_class_names(boxes.classes.names, known.names).tolist()
     free = count(max(known.ids) + 1)
     ids = tuple(known.ids[at] if at >= 0 else next(free) for at in places)
-    return replace(boxes, classes=Catalog(ids, boxes.classes.names, renaming=boxes.classes.renaming))
+    return boxes.respelled(Catalog(ids, boxes.classes.names))

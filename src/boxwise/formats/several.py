@@ -20,7 +20,7 @@ from boxwise.formats.preparing import Options
 from boxwise.formats.reading import Hints
 from boxwise.formats.registry import as_detections, as_truth, is_readable, read_boxes
 from boxwise.pairing import pair
-from boxwise.pairing.classes import in_detected_classes, in_labelled_classes, with_renamings
+from boxwise.pairing.classes import in_detected_classes, in_labelled_classes, joint_renaming
 from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.joining import join_sources
 
@@ -98,7 +98,7 @@ def pair_several(source: Any, read_pair: Callable[[Any], tuple[Detections, Truth
         )
     parts = {name: in_detected_classes(found) for name, (found, _) in pairs.items()}
     joined = join_sources(parts)
-    joined = replace(joined, classes=with_renamings(joined.classes, [part.classes for part in parts.values()]))
+    joined = replace(joined, renaming=joint_renaming(joined.classes, list(parts.values())))
     return pair(joined, truth if numbered else in_labelled_classes(truth), linking=True)
 
 

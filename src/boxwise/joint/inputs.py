@@ -104,7 +104,7 @@ def candidates_for(
         warn(f"{bare:,} of the {len(images):,} images are not in {found.source}, so they get no boxes.")
     found, where = found.take_images(np.flatnonzero(where >= 0)), where[where >= 0]
     found = _measured(found, [files[at] for at in where])
-    labels = ClassMap(classes).of_catalog(found.classes)[found.labels]
+    labels = ClassMap(classes).of_boxes(found)[found.labels]
     if len(unknown := np.unique(found.labels[labels >= len(classes)])):
         names = some(found.classes.take(unknown).keys)
         if labels.min() >= len(classes):

@@ -45,9 +45,10 @@ class Plan:
         """Pair these detections as settled, without checks or warnings."""
         where = self.images.places(found.images)
         sizes = with_sizes(self.truth, where, found.sizes).sizes
-        classes, truth_labels = self.classes.merge(found.classes)
-        found = moved(found, where, images=self.truth.images, sizes=sizes, classes=classes)
-        truth = replace(self.truth, sizes=found.sizes, classes=classes, labels=truth_labels[self.truth.labels])
+        pairing = self.classes.merge(found.classes)
+        classes, labels = pairing.classes, np.array(pairing.places, np.int32)[self.truth.labels]
+        found = moved(found.respelled(classes, pairing=pairing), where, images=self.truth.images, sizes=sizes)
+        truth = replace(self.truth, sizes=found.sizes, classes=classes, labels=labels, pairing=pairing)
         return in_pixels(found), truth
 
     def warn(self) -> None:
@@ -61,7 +62,7 @@ def pair(
     """Return both in pixels, with the same `images`, `sizes` and `classes` objects.
 
     The images are the truth's, in its order. The classes are the detections' own, in their order, and then those that
-    only the truth has. Input that is already paired is returned as it is.
+    only the truth has. The `pairing` of each says what was matched. Input that is already paired is returned as it is.
 
     Args:
         extra_images: "ignore" or "empty", for detected images that the truth lacks, where that is in doubt.
@@ -76,9 +77,9 @@ def pair(
         settled.warn()
         found, truth = settled.pair(found)
     elif not (found.images is truth.images and found.classes is truth.classes and found.sizes is truth.sizes):
-        truth = replace(truth, images=found.images, classes=found.classes, sizes=found.sizes)
+        truth = replace(truth, images=found.images, classes=found.classes, sizes=found.sizes, pairing=found.pairing)
     if not linking:
-        require_same_classes(found.classes)
+        require_same_classes(found.pairing)
     return found, truth
 
 

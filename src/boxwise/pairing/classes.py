@@ -11,7 +11,7 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.settings import either, setting
 from boxwise._support.text import some
 from boxwise.data.classes import match_class_names, positions_in
-from boxwise.data.detections import Catalog, Detections, Merger, Renaming, Truth
+from boxwise.data.detections import Catalog, Detections, Pairing, Renaming, Truth
 from boxwise.pairing.coco_classes import COCO91_IDS, COCO_NAMES, KNOWN_LISTS
 from boxwise.pairing.samples import clearly_better, share
 
@@ -33,7 +33,7 @@ def _options() -> str:
 
 @dataclass(frozen=True)
 class ClassLookup:
-    """Looks classes up by name, or else through a numbering. `objection` and `doubt` are as in `Merger`."""
+    """Looks classes up by name, or else through a numbering. `objection` and `doubt` are as in `Pairing`."""
 
     known: Catalog
     numbering: Numbering | None = None
@@ -46,14 +46,14 @@ class ClassLookup:
             return match_class_names(tuple(map(str, classes.keys)), tuple(map(str, self.known.keys)))
         return positions_in(classes.ids or (), self.numbering)
 
-    def merge(self, classes: Catalog) -> tuple[Catalog, np.ndarray]:
-        """Return `classes` and then those that only the truth has, and the position of each truth class there."""
+    def merge(self, classes: Catalog) -> Pairing:
+        """List `classes`, and then those that only the truth has."""
         where = self.places(classes)
         back = positions_in(range(len(self.known)), where.tolist())
         added = np.flatnonzero(back < 0).tolist()
         back[added] = len(classes) + np.arange(len(added))
         if not len(classes) and self.numbering is None:
-            return self.known, back
+            return Pairing(self.known, self.known, self.known, tuple(range(len(self.known))))
         names, ids = classes.names, classes.ids
         if names is None and self.known.names is not None:
             known = self.known.names
@@ -65,48 +65,47 @@ class ClassLookup:
             unused = max([*ids, *(key for key in wished if key is not None)], default=0) + 1
             ids += tuple(unused + at if key is None else key for at, key in enumerate(wished))
         detected, labelled = (Catalog(side.ids, side.names) for side in (classes, self.known))
-        merger = Merger(detected, labelled, tuple(back.tolist()), self.objection, self.doubt)
-        return Catalog(ids, names, renaming=classes.renaming, merger=merger), back
+        return Pairing(Catalog(ids, names), detected, labelled, tuple(back.tolist()), self.objection, self.doubt)
 
 
 def in_labelled_classes(truth: Truth) -> Truth:
     """Return a paired truth with the classes that it had before."""
-    if (merger := truth.classes.merger) is None:
+    if (pairing := truth.pairing) is None:
         return truth
-    labels = positions_in(range(len(truth.classes)), merger.places)[truth.labels]
-    return replace(truth, classes=merger.labelled, labels=labels) if labels.min(initial=0) >= 0 else truth
+    labels = positions_in(range(len(truth.classes)), pairing.places)[truth.labels]
+    return (
+        replace(truth, classes=pairing.labelled, labels=labels, pairing=None) if labels.min(initial=0) >= 0 else truth
+    )
 
 
 def in_detected_classes(found: Detections) -> Detections:
     """Return paired detections without the classes that only the truth has. They keep the names that it lent them."""
-    if (merger := found.classes.merger) is None or found.classes.names is None:
+    if (pairing := found.pairing) is None or found.classes.names is None:
         return found
-    own = found.classes.take(range(len(merger.detected)))
-    return replace(found, classes=replace(own, renaming=found.classes.renaming))
+    return found.respelled(found.classes.take(range(len(pairing.detected))), pairing=None)
 
 
-def with_renamings(joined: Catalog, parts: Sequence[Catalog]) -> Catalog:
-    """Give the classes of several sources the user's renaming of each source's, where one list can hold it."""
-    if all(part == joined and part.renaming == parts[0].renaming for part in parts):
-        return replace(joined, renaming=parts[0].renaming)
+def joint_renaming(joined: Catalog, parts: Sequence[Detections]) -> Renaming | None:
+    """Return the user's renaming of each source's classes as one, where one list can hold it."""
+    if all(part.classes == joined and part.renaming == parts[0].renaming for part in parts):
+        return parts[0].renaming
     places: dict[str, int] = {}
     mapped: set[int] = set()
     for part in parts:
         if part.renaming is None or part.renaming.original.names is None:
-            return joined
-        where = match_class_names(part.names or (), joined.names or ())
+            return None
+        where = match_class_names(part.classes.names or (), joined.names or ())
         places |= zip(part.renaming.original.names, where[list(part.renaming.places)].tolist(), strict=True)
         mapped.update(where[list(part.renaming.mapped)].tolist())
-    renaming = Renaming(Catalog(names=tuple(places)), tuple(places.values()), tuple(sorted(mapped)))
-    return replace(joined, renaming=renaming)
+    return Renaming(joined, Catalog(names=tuple(places)), tuple(places.values()), tuple(sorted(mapped)))
 
 
-def require_same_classes(classes: Catalog) -> None:
+def require_same_classes(pairing: Pairing | None) -> None:
     """Stop or warn where paired classes are not the same on both sides, though they must be."""
-    if classes.merger and classes.merger.objection:
-        raise BoxwiseError(classes.merger.objection)
-    if classes.merger and classes.merger.doubt:
-        warn(classes.merger.doubt)
+    if pairing and pairing.objection:
+        raise BoxwiseError(pairing.objection)
+    if pairing and pairing.doubt:
+        warn(pairing.doubt)
 
 
 @dataclass(frozen=True)

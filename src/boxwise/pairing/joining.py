@@ -40,7 +40,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
         sizes[where[part.sizes.all(axis=1)]] = part.sizes[part.sizes.all(axis=1)]
     if not all(part.normalised for part in found):
         found = [in_pixels(replace(part, sizes=sizes[where])) for part, where in zip(found, places, strict=True)]
-    classes, labels = _joined_classes([part.classes for part in found])
+    classes, labels = _joined_classes(found)
     names: list[str] = []
     numberings: dict[str, dict[str, str]] = {}
     index = []
@@ -50,7 +50,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
         index.append(len(names) + (own.index if nested else np.zeros(len(part), np.int32)))  # type: ignore[operator]
         added = [f"{name}:{view}" if len(found) > 1 else view for view in own.names] if nested else [name]
         names += added
-        if classes.ids is None and (numbering := _numbering(part.classes, np.take(classes.keys, where).tolist())):
+        if classes.ids is None and (numbering := _numbering(part, np.take(classes.keys, where).tolist())):
             numberings |= dict.fromkeys(added, numbering)
     if len(set(names)) < len(names):
         raise BoxwiseError(f"Two of the sources {some(names, 8)} have one name. Give each its own.")
@@ -70,6 +70,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
             sources=tuple((str(name), part.origin) for name, part in parts.items() if part.origin != Origin())
         ),
         numberings=numberings,
+        renaming=found[0].renaming if all(part.renaming == found[0].renaming for part in found) else None,
         read_with=found[0].read_with if len({part.read_with for part in found}) == 1 else ReadWith(),
     )
 
@@ -81,7 +82,7 @@ def join_parts(parts: Sequence[Boxes]) -> Boxes:
         _refuse_unlike_part(part, first)
     if not all(part.normalised for part in parts):
         parts = list(map(in_pixels, parts))
-    classes, places = _joined_classes([part.classes for part in parts])
+    classes, places = _joined_classes(parts)
     own = ("scores",) if isinstance(first, Detections) else ("ignored", "areas")
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in ("boxes", "sizes", *own)
@@ -148,11 +149,11 @@ def _joined_images(found: Sequence[Detections]) -> tuple[Catalog, list[np.ndarra
     return images, places
 
 
-def _joined_classes(catalogs: Sequence[Catalog]) -> tuple[Catalog, list[np.ndarray]]:
+def _joined_classes(parts: Sequence[BoxSet]) -> tuple[Catalog, list[np.ndarray]]:
     """Return all the classes, and where each part's are among them. They keep ids that all parts agree on."""
-    first = catalogs[0]
-    if first.ids and all(catalog == first and catalog.renaming == first.renaming for catalog in catalogs):
-        return Catalog(first.ids, first.names, renaming=first.renaming), [np.arange(len(first))] * len(catalogs)
+    catalogs, first = [part.classes for part in parts], parts[0].classes
+    if first.ids and all(part.classes == first and part.renaming == parts[0].renaming for part in parts):
+        return Catalog(first.ids, first.names), [np.arange(len(first))] * len(parts)
     if not any(catalog.names for catalog in catalogs):
         ids = sorted({key for catalog in catalogs for key in catalog.ids or ()})
         return Catalog(tuple(ids)), [positions_in(catalog.ids or (), ids) for catalog in catalogs]
@@ -167,13 +168,13 @@ def _joined_classes(catalogs: Sequence[Catalog]) -> tuple[Catalog, list[np.ndarr
         places.append(where)
         pairs |= set(zip(where.tolist(), catalog.ids or [None] * len(keys), strict=True))
     distinct = {key for _, key in pairs} - {None}
-    agreed = len(pairs) == len(distinct) == len(names) and not any(catalog.renaming for catalog in catalogs)
+    agreed = len(pairs) == len(distinct) == len(names) and not any(part.renaming for part in parts)
     return Catalog(tuple(key or 0 for _, key in sorted(pairs)) if agreed else None, tuple(names)), places
 
 
-def _numbering(classes: Catalog, joined_names: list[str]) -> dict[str, str]:
+def _numbering(found: Detections, joined_names: list[str]) -> dict[str, str]:
     """Map each id and name that a source's own files use to the name among the joined classes, where that differs."""
-    own = classes.renaming or Renaming(classes, tuple(range(len(classes))))
+    own = found.renaming or Renaming(found.classes, found.classes, tuple(range(len(found.classes))))
     spellings = (
         zip(map(str, keys), own.places, strict=True) for keys in (own.original.ids, own.original.names) if keys
     )

@@ -102,7 +102,7 @@ def stand_in(fitted: Fitted, found: Detections, if_unlike: str = "stop") -> Stan
     if one_of("if_unlike", if_unlike, IF_UNLIKE) == "model":
         return None
     found, taken = fitted.sources.settled(in_pixels(found)), fitted.links.class_map
-    if len(found) and len(taken.catalog) <= taken.of_catalog(found.classes).min():
+    if len(found) and len(taken.catalog) <= taken.of_boxes(found).min():
         remedy = f"unless {setting('class_names')} or {setting('class_map')} matches them"
         causes = [f"{none_known(found.classes, taken.catalog)}, {remedy}"]
     else:

@@ -71,7 +71,7 @@ class Fingerprint:
             np.unique(found.labels * np.int64(len(found.images)) + found.image_index) // len(found.images)
         )
         in_pixels, seen = found.boxes.max() > LARGEST_UNCLIPPED, not np.isin(images_of_class, (1, 2)).any()
-        own = found.classes.merger.detected if found.classes.merger else found.classes
+        own = found.pairing.detected if found.pairing else found.classes
         bare_ids = () if own.names else own.ids or ()
         return cls(found.origin, sighted, float(found.scores.max()), bool(in_pixels), seen, bare_ids)
 

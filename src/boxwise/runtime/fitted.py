@@ -148,7 +148,7 @@ class Fitted:
 
     def labels_of(self, found: Detections) -> np.ndarray:
         """Return each box's position in the detector's classes. A class that the model lacks gets one past the end."""
-        return self.links.class_map.of_catalog(found.classes)[found.labels]
+        return self.links.class_map.of_boxes(found)[found.labels]
 
     def new_watch(self) -> Watch:
         # The habits of merged classes say nothing of single images in the detector's own.

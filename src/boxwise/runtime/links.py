@@ -126,16 +126,16 @@ class Links:
         """Return proposals, which come from these rows of `found`, as detections in the model's classes."""
         classes = self.catalog
         if self.others:
-            known = self.class_map.of_catalog(found.classes)
+            known = self.class_map.of_boxes(found)
             strangers = np.flatnonzero(known >= len(self.detector))
             ranks = np.searchsorted(known[strangers] - len(self.detector), labels - len(classes))
             labels = np.where(labels < len(classes), labels, len(classes) + ranks)
             classes = extended(classes, found.classes.take(strangers))
-        return found.take(rows, labels=labels, classes=classes, numberings={}, **changes)
+        return found.take(rows, labels=labels, classes=classes, numberings={}, renaming=None, pairing=None, **changes)
 
     def mapped(self, found: Detections) -> Detections:
         """Return the detector's boxes under the best plain map, with their own scores: what NMS would be given."""
-        labels = self.plain_labels(self.class_map.of_catalog(found.classes))[found.labels]
+        labels = self.plain_labels(self.class_map.of_boxes(found))[found.labels]
         rows = np.flatnonzero(labels >= 0)
         return self.answer(found, rows, labels[rows])
 

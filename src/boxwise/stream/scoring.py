@@ -89,7 +89,7 @@ def evaluate_table(
 ) -> Evaluation:
     with runner_on(scheduler) as runner, scratch_folder() as scratch:
         outline, labelled = paired_outline(table, runner, truth, reading)
-        require_same_classes(labelled.classes)
+        require_same_classes(labelled.pairing)
         batches = Batches(outline, runner, scratch)
         precedence, classes = image_precedence(labelled.images), len(labelled.classes)
 

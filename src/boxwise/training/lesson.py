@@ -52,7 +52,7 @@ class Lesson:
         """Return the held-out gain, with an interval that also allows for what so few objects cannot show."""
         gain = gain_interval(ours, nms, self.baseline.judge.classes, groups=self.baseline.groups, seed=seed)
         unseen = _UNSEEN_CHANGE / self.referee.steady_objects
-        figures = []
+        figures: list[float] = []
         ends = (gain.low, gain.high), (gain.low50, gain.high50)
         for middle, (low, high), start in zip((gain.ap, gain.ap50), ends, self.baseline.judge.ap(nms), strict=True):
             figures += (

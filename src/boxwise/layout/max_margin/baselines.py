@@ -38,7 +38,7 @@ class MultiClassNMS:
 
     def calibrate(self, found: Detections) -> Detections:
         scores = np.empty_like(found.scores)
-        for label, known in enumerate(self.classes.of_catalog(found.classes)):
+        for label, known in enumerate(self.classes.of_boxes(found)):
             rows = found.labels == label
             scores[rows] = calibrated(HEAP, found.scores[rows], self.knots[min(known, len(self.knots) - 1)])
         return replace(found, scores=scores)

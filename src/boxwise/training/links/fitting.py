@@ -59,7 +59,7 @@ def link_classes(
     if not len(found) or not len(truth) or len(groups) < 2:
         return None
     sides = Sides(found, truth)
-    differ = bool(found.classes.renaming or sides.has_spare)
+    differ = bool(found.renaming or sides.has_spare)
     if not (differ or sides.open_labels.any()):
         return None
     referee, counts = Referee(sides.truth, groups, groups.folds(seed)), (len(sides.detected), len(sides.labelled))
@@ -91,7 +91,7 @@ def link_classes(
 
 def renaming_links(found: Detections, truth: Truth) -> Links | None:
     """Return the links that only do what the user's options did to the classes, if anything. `truth` is empty."""
-    if not found.classes.renaming:
+    if not found.renaming:
         return None
     count = len(found.classes)
     table = LinkTable.renaming(count, count, _by_label(np.arange(count)))

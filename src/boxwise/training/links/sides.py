@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwise.data.batch import Batch
 from boxwise.data.classes import extended, positions_in
-from boxwise.data.detections import Catalog, Detections, Merger, Renaming, Truth
+from boxwise.data.detections import Catalog, Detections, Pairing, Renaming, Truth
 from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
 from boxwise.metrics.matching import best_overlap
@@ -36,12 +36,16 @@ class Sides:
     """
 
     def __init__(self, found: Detections, truth: Truth) -> None:
-        self.paired, merger = (found, truth), _merger_of(found, truth)
-        self.detected, self.labelled, self.places = merger.detected, merger.labelled, np.array(merger.places, np.int64)
+        self.paired, pairing = (found, truth), _pairing_of(found, truth)
+        self.detected, self.labelled, self.places = (
+            pairing.detected,
+            pairing.labelled,
+            np.array(pairing.places, np.int64),
+        )
         count = len(self.detected)
-        self.renaming = found.classes.renaming or Renaming(self.detected, tuple(range(count)))
+        self.renaming = found.renaming or Renaming(self.detected, self.detected, tuple(range(count)))
         self.fixed = np.isin(np.arange(count), self.renaming.mapped)
-        self.namesakes = positions_in(range(count), merger.places)
+        self.namesakes = positions_in(range(count), pairing.places)
         self.truth = self._in_labelled()
         if len(kept := self._kept_without_label()):
             self.labelled, self.places = extended(self.labelled, self.detected.take(kept)), np.append(self.places, kept)
@@ -57,7 +61,7 @@ class Sides:
     def _in_labelled(self) -> Truth:
         truth = self.paired[1]
         labels = positions_in(range(len(truth.classes)), self.places.tolist())[truth.labels]
-        return replace(truth, classes=self.labelled, labels=labels)
+        return replace(truth, classes=self.labelled, labels=labels, pairing=None)
 
     def _kept_without_label(self) -> np.ndarray:
         """Return the unlabelled classes that are mapped to themselves, or that a fine-tuned detector did not meet."""
@@ -107,13 +111,13 @@ class Sides:
         return replace(self._settled, scores=self.squash(self._settled.scores), classes=self.detected)
 
 
-def _merger_of(found: Detections, truth: Truth) -> Merger:
+def _pairing_of(found: Detections, truth: Truth) -> Pairing:
     """Boxes that were made with equal classes, or relabelled since they were paired, have one list on both sides."""
-    merger = found.classes.merger
-    if merger and found.labels.max(initial=0) < len(merger.detected) and np.isin(truth.labels, merger.places).all():
-        return merger
+    pairing = found.pairing
+    if pairing and found.labels.max(initial=0) < len(pairing.detected) and np.isin(truth.labels, pairing.places).all():
+        return pairing
     both = Catalog(found.classes.ids, found.classes.names)
-    return Merger(both, both, tuple(range(len(both))))
+    return Pairing(both, both, both, tuple(range(len(both))))
 
 
 def proposals_of(found: Detections, classes: Catalog, *parts: tuple[np.ndarray, LinkTable]) -> Detections:
@@ -125,4 +129,4 @@ def proposals_of(found: Detections, classes: Catalog, *parts: tuple[np.ndarray, 
         columns.append((rows[proposals.rows], proposals.scores, proposals.labels))
     rows, scores, labels = map(np.concatenate, zip(*columns, strict=True))
     order = np.argsort(images[rows], kind="stable")
-    return found.take(rows[order], scores=scores[order], labels=labels[order], classes=classes)
+    return found.take(rows[order], scores=scores[order], labels=labels[order], classes=classes, pairing=None)

@@ -21,7 +21,7 @@ class Staging:
         self._sides, self._keep_others = sides, keep_others
         truth = sides.paired[1] if keep_others else sides.truth
         self.catalog = Catalog(truth.classes.ids, truth.classes.names)
-        self.truth = replace(truth, classes=self.catalog)
+        self.truth = replace(truth, classes=self.catalog, pairing=None)
         self._places = sides.places if keep_others else np.arange(len(self.catalog))
 
     def by_class(self, by_label: np.ndarray) -> np.ndarray:
@@ -49,7 +49,7 @@ class Staging:
         plain[self._others(targets)] = self._others(targets)
         copies = csr_array((np.arange(len(final.targets)) + 1, final.targets, final.starts))[places].tocoo()
         expanded = LinkTable.of(len(places), final.terms, (copies.row, *final.links(copies.data - 1)[1:]))
-        aliases = sides.detected.take(places) if sides.paired[0].classes.renaming else None
+        aliases = sides.detected.take(places) if sides.paired[0].renaming else None
         areas = sides.found.sizes.prod(axis=1)
         usual_area = float(np.median(areas[areas > 0])) if areas.any() else 0.0
         listing = () if finds is None else self._listing(table, targets, finds)

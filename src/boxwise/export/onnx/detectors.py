@@ -11,7 +11,7 @@ from boxwise._support.settings import setting, whole_number
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.opening import is_detector, open_detector
 from boxwise.data.origin import Origin
-from boxwise.export.building import OPSET
+from boxwise.export.onnx.building import OPSET
 
 
 def open_as_onnx(path: Path, scratch: Path, like: Origin, padding: int | None, reading: dict[str, Any]) -> Detector:

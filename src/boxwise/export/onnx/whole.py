@@ -16,16 +16,16 @@ from boxwise.adapters.onnx.session import MASK, SIZES
 from boxwise.adapters.onnx.whole import METADATA_KEY, OUTPUT, Usage
 from boxwise.adapters.raw import MAX_CROWD_BOXES
 from boxwise.data.conventions import from_corners
-from boxwise.export.boxes import BoxWires
-from boxwise.export.building import build, placeholder
-from boxwise.export.frames import FrameWires, Framing, inside_padding, units_of
-from boxwise.export.joining import INNER, joined, read_model
-from boxwise.export.keeping import Keeping
-from boxwise.export.labels import answered, labels_of
-from boxwise.export.operators import look_up, positions, repeat, spread
-from boxwise.export.post import post_process
-from boxwise.export.raw import raw_boxes
-from boxwise.export.wires import FLOAT, INT, Wire, cast, concatenate, stack
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.building import build, placeholder
+from boxwise.export.onnx.frames import FrameWires, Framing, inside_padding, units_of
+from boxwise.export.onnx.joining import INNER, joined, read_model
+from boxwise.export.onnx.keeping import Keeping
+from boxwise.export.onnx.labels import answered, labels_of
+from boxwise.export.onnx.operators import look_up, positions, repeat, spread
+from boxwise.export.onnx.post import post_process
+from boxwise.export.onnx.raw import raw_boxes
+from boxwise.export.onnx.wires import FLOAT, INT, Wire, cast, concatenate, stack
 from boxwise.runtime.fitted import Fitted
 
 

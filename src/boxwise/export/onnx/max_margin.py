@@ -6,11 +6,11 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import setting
-from boxwise.export.boxes import BoxWires
-from boxwise.export.keeping import Depth
-from boxwise.export.operators import RULED_OUT, look_up
-from boxwise.export.search import greedy_search, same_box
-from boxwise.export.suppress import survives
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.keeping import Depth
+from boxwise.export.onnx.operators import RULED_OUT, look_up
+from boxwise.export.onnx.search import greedy_search, same_box
+from boxwise.export.onnx.suppress import survives
 from boxwise.runtime.calibration import WORTH_SEARCHING
 from boxwise.runtime.linear import BIAS, GIVEN, SCORE, UNTIL_NO_GAIN, Linear, pruning_ious, score_feature
 

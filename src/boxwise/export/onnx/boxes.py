@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from boxwise.export.operators import best_first, positions
-from boxwise.export.wires import Wire, concatenate
+from boxwise.export.onnx.operators import best_first, positions
+from boxwise.export.onnx.wires import Wire, concatenate
 from boxwise.ops.geometry import Box
 
 

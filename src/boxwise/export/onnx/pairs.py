@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.export.boxes import BoxWires
-from boxwise.export.operators import counting, either_of, highest
-from boxwise.export.wires import FLOAT, Wire
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.operators import counting, either_of, highest
+from boxwise.export.onnx.wires import FLOAT, Wire
 from boxwise.ops.geometry import Box
 
 # Up to so many pairs, testing them all is quicker than ordering the boxes in space.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwise.export.boxes import BoxWires
-from boxwise.export.operators import (
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.operators import (
     RULED_OUT,
     changes_in,
     either_of,
@@ -20,8 +20,8 @@ from boxwise.export.operators import (
     sigmoid,
     spread,
 )
-from boxwise.export.pairs import touching
-from boxwise.export.wires import FLOAT, INT, Wire, floats, take
+from boxwise.export.onnx.pairs import touching
+from boxwise.export.onnx.wires import FLOAT, INT, Wire, floats, take
 from boxwise.ops.geometry import Box, iou
 from boxwise.runtime import relations
 from boxwise.runtime.relations import HALF, INSIDE_SHARE, OVERLAP_IOU, PAIR_TERMS, SHELTERS, PairTable, meet, place

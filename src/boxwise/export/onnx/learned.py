@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from boxwise._jit.values import WIDTH
-from boxwise.export.boxes import BoxWires, four_rows
-from boxwise.export.keeping import Depth
-from boxwise.export.merging import merged_views
-from boxwise.export.operators import best_first, changes_in, look_up, run_starts, spread, totals, unsorted
-from boxwise.export.pairs import touching
-from boxwise.export.search import greedy_search
-from boxwise.export.suppress import survives
-from boxwise.export.wires import FLOAT, INT, Wire, concatenate, rank_of, take
+from boxwise.export.onnx.boxes import BoxWires, four_rows
+from boxwise.export.onnx.keeping import Depth
+from boxwise.export.onnx.merging import merged_views
+from boxwise.export.onnx.operators import best_first, changes_in, look_up, run_starts, spread, totals, unsorted
+from boxwise.export.onnx.pairs import touching
+from boxwise.export.onnx.search import greedy_search
+from boxwise.export.onnx.suppress import survives
+from boxwise.export.onnx.wires import FLOAT, INT, Wire, concatenate, rank_of, take
 from boxwise.ops.geometry import intersection
 from boxwise.runtime.calibration import WORTH_SEARCHING
 from boxwise.runtime.learned import SEARCH, candidate_count, room_for

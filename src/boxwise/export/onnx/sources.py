@@ -6,8 +6,8 @@ import numpy as np
 
 from boxwise.data.source_map import SourceMap
 from boxwise.data.sources import EVERYWHERE
-from boxwise.export.boxes import BoxWires
-from boxwise.export.wires import Wire, select
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.wires import Wire, select
 from boxwise.ops.geometry import Box
 
 

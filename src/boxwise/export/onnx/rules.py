@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.export.boxes import BoxWires
-from boxwise.export.operators import look_up, repeat, spread, totals
-from boxwise.export.pairs import touching
-from boxwise.export.wires import FLOAT, Wire, take
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.operators import look_up, repeat, spread, totals
+from boxwise.export.onnx.pairs import touching
+from boxwise.export.onnx.wires import FLOAT, Wire, take
 from boxwise.ops.geometry import inside, iou
 from boxwise.runtime.relations import INSIDE_SHARE, OVERLAP_IOU
 from boxwise.runtime.rules import RuleTable

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import spox.opset.ai.onnx.v18 as op
 
-from boxwise.export.boxes import BoxWires, four_rows
-from boxwise.export.keeping import Depth
-from boxwise.export.operators import counting, look_up, numbered, repeat, scattered, spread, totals
-from boxwise.export.pairs import touching, upright
-from boxwise.export.wires import FLOAT, Wire, concatenate, floats, node
+from boxwise.export.onnx.boxes import BoxWires, four_rows
+from boxwise.export.onnx.keeping import Depth
+from boxwise.export.onnx.operators import counting, look_up, numbered, repeat, scattered, spread, totals
+from boxwise.export.onnx.pairs import touching, upright
+from boxwise.export.onnx.wires import FLOAT, Wire, concatenate, floats, node
 from boxwise.ops.geometry import TINY, area, iou
 from boxwise.ops.suppress import decay
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from boxwise.adapters.raw import CROWD_SCORE, MAX_CROWD_BOXES, MAX_RAW_BOXES, SCORE_FLOOR
-from boxwise.export.boxes import BoxWires, at_least_one, four_rows
-from boxwise.export.frames import FrameWires
-from boxwise.export.operators import best_first
-from boxwise.export.wires import INT, Wire
+from boxwise.export.onnx.boxes import BoxWires, at_least_one, four_rows
+from boxwise.export.onnx.frames import FrameWires
+from boxwise.export.onnx.operators import best_first
+from boxwise.export.onnx.wires import INT, Wire
 
 
 def raw_boxes(proposals: Any, frame: FrameWires) -> BoxWires:

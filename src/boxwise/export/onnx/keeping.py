@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE
-from boxwise.export.boxes import BoxWires
-from boxwise.export.operators import RULED_OUT, look_up, sigmoid
-from boxwise.export.rules import obeying
-from boxwise.export.wires import Wire
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.operators import RULED_OUT, look_up, sigmoid
+from boxwise.export.onnx.rules import obeying
+from boxwise.export.onnx.wires import Wire
 from boxwise.runtime.calibration import Cut
 from boxwise.runtime.fitted import Fitted
 

@@ -8,7 +8,7 @@ import numpy as np
 import spox.opset.ai.onnx.v18 as op
 from spox import Var
 
-from boxwise.export.wires import FLOAT, INT, GraphArray, Wire, alike, node, take, var_of, vector
+from boxwise.export.onnx.wires import FLOAT, INT, GraphArray, Wire, alike, node, take, var_of, vector
 
 # Stands for the gain −∞, which does not survive being multiplied by 0.
 RULED_OUT = -1e30

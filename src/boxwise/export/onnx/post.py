@@ -6,16 +6,17 @@ import msgspec
 import numpy as np
 import onnx
 
-from boxwise.export.boxes import BoxWires
-from boxwise.export.building import build, placeholder
-from boxwise.export.hand_made import hand_made_gains
-from boxwise.export.keeping import Keeping, finished
-from boxwise.export.labels import answered, labels_by_source, labels_of
-from boxwise.export.learned import learned_gains
-from boxwise.export.links import proposed
-from boxwise.export.max_margin import max_margin_gains
-from boxwise.export.sources import settled
-from boxwise.export.wires import FLOAT, INT, Wire, stack
+from boxwise.export.feeds import labels_by_source
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.building import build, placeholder
+from boxwise.export.onnx.hand_made import hand_made_gains
+from boxwise.export.onnx.keeping import Keeping, finished
+from boxwise.export.onnx.labels import answered, labels_of
+from boxwise.export.onnx.learned import learned_gains
+from boxwise.export.onnx.links import proposed
+from boxwise.export.onnx.max_margin import max_margin_gains
+from boxwise.export.onnx.sources import settled
+from boxwise.export.onnx.wires import FLOAT, INT, Wire, stack
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.hand_made import HandMade
 from boxwise.runtime.learned.weights import Weights

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.export.boxes import BoxWires, at_least_one
-from boxwise.export.labels import answered
-from boxwise.export.operators import first_alike, look_up, totals
-from boxwise.export.wires import FLOAT, INT, Wire, take
+from boxwise.export.onnx.boxes import BoxWires, at_least_one
+from boxwise.export.onnx.labels import answered
+from boxwise.export.onnx.operators import first_alike, look_up, totals
+from boxwise.export.onnx.wires import FLOAT, INT, Wire, take
 from boxwise.runtime.link_table import (
     FLOOR,
     INFORMS,

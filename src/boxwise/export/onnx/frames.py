@@ -9,8 +9,8 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.settings import setting, whole_number
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.raw import Size
-from boxwise.export.operators import positions
-from boxwise.export.wires import FLOAT, Wire, floats
+from boxwise.export.onnx.operators import positions
+from boxwise.export.onnx.wires import FLOAT, Wire, floats
 from boxwise.ops.geometry import Box
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.learned.weights import Weights

@@ -6,12 +6,12 @@ from functools import reduce
 import numpy as np
 
 from boxwise.data.sources import EVERYWHERE
-from boxwise.export.boxes import BoxWires
-from boxwise.export.operators import first_alike, scattered, spread, totals
-from boxwise.export.pairs import touching
-from boxwise.export.sources import size_seen
-from boxwise.export.suppress import survives
-from boxwise.export.wires import FLOAT, INT, Wire, floats, take
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.operators import first_alike, scattered, spread, totals
+from boxwise.export.onnx.pairs import touching
+from boxwise.export.onnx.sources import size_seen
+from boxwise.export.onnx.suppress import survives
+from boxwise.export.onnx.wires import FLOAT, INT, Wire, floats, take
 from boxwise.ops.geometry import Box
 from boxwise.runtime.learned.merging import JOINING_IOU, JOINING_ROUNDS, LEADER_IOU, agreement, placed, source_score
 from boxwise.runtime.learned.subjects import Item, Provenance

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import spox
 
-from boxwise.export.wires import GraphArray, Wire
+from boxwise.export.onnx.wires import GraphArray, Wire
 
 OPSET = 18
 # The version that came with that opset. Later ones would shut out older runtimes for nothing.

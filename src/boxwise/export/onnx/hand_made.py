@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from boxwise.export.boxes import BoxWires
-from boxwise.export.keeping import Depth
-from boxwise.export.operators import look_up, sigmoid, totals
-from boxwise.export.sources import size_seen
-from boxwise.export.suppress import clusters, soft_nms, survives, voted
-from boxwise.export.wires import GraphArray, Wire, floats, take
+from boxwise.export.onnx.boxes import BoxWires
+from boxwise.export.onnx.keeping import Depth
+from boxwise.export.onnx.operators import look_up, sigmoid, totals
+from boxwise.export.onnx.sources import size_seen
+from boxwise.export.onnx.suppress import clusters, soft_nms, survives, voted
+from boxwise.export.onnx.wires import GraphArray, Wire, floats, take
 from boxwise.ops.fusion import fused_score
 from boxwise.ops.seams import seam_factor
 from boxwise.runtime.fitted import Fitted
