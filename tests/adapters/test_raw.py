@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from boxwise import BoxwiseError, Catalog
 from boxwise.adapters.classes import catalog_of
+from boxwise.adapters.decoding import CROWD_SCORE, MAX_RAW_BOXES, SCORE_FLOOR
 from boxwise.adapters.onnx.pixels import Preparation
-from boxwise.adapters.raw import CROWD_SCORE, MAX_RAW_BOXES, SCORE_FLOOR, Frame, Proposals, choose_raw
+from boxwise.adapters.raw import Frame, Proposals, choose_raw
 
 sizes = st.tuples(st.integers(1, 150), st.integers(1, 150))
 

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
+from altered import altered
 from exported import CASES, PINNED, assert_agree, images, in_onnxruntime, pinned, with_method
 from synthetic import made_up
 
@@ -84,8 +87,9 @@ def test_what_cannot_be_exported_is_refused(tmp_path, monkeypatch, cli, name, ar
 
 
 def test_a_max_margin_model_with_features_or_max_marginals_is_refused(tmp_path):
-    with_features, marginal = pinned("max-margin"), pinned("max-margin")
-    with_features.local_weights, marginal.ranking = np.tile(marginal.local_weights, 2), "max-marginal"
+    usual = pinned("max-margin")
+    changes = {"local": np.tile(usual.local_weights, 2)}, {"ranking": "max-marginal"}
+    with_features, marginal = (altered(usual, scorer=replace(usual.fitted.scorer, **each)) for each in changes)
     for model, words in ((with_features, "fitted with features"), (marginal, "max-marginals")):
         with pytest.raises(BoxwiseError, match=words):
             model.set_rules().export(tmp_path / "post.onnx")

@@ -13,7 +13,7 @@ import boxwise
 from boxwise import BoxwiseError, read_detections, stream, write_detections, write_truth
 from boxwise.formats import read_pair, to_frame
 from boxwise.stream import batches, table
-from boxwise.training.fit_input import fit_input
+from boxwise.training import fit_input
 
 
 class Halver:

@@ -55,6 +55,12 @@ def teach(function: Callable[..., Any], resolve: Callable[..., tuple[Any, Emit]]
     return types.Function(Template)
 
 
+def taught(resolve: Callable[..., tuple[Any, Emit]]) -> Callable[..., Any]:
+    """Make a function for kernels from one that takes its arguments' types, and returns its result's and its code."""
+    teach(resolve, resolve)
+    return resolve
+
+
 class _KernelLibrary(JITCodeLibrary):
     """A kernel's code. It is only tidied until its steps are linked in. Numba would optimise at each level of calls."""
 
@@ -69,7 +75,7 @@ class _KernelLibrary(JITCodeLibrary):
 
 
 class _StepLibrary(_KernelLibrary):
-    """A step's code, which is left for its kernels to optimise."""
+    """A step's code, which is left for its kernels to optimise. `source` has nothing of this machine in it yet."""
 
     def add_ir_module(self, module: Any) -> None:
         # An image's loops are too short to gain from LLVM's vectoriser or its partial unrolling, which treble the code.
@@ -85,6 +91,7 @@ class _StepLibrary(_KernelLibrary):
                 # writes the alignment only beside another attribute.
                 function.attributes.alignstack = 32
                 function.attributes.add("nounwind")
+        self.source = module
         super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:

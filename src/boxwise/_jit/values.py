@@ -156,7 +156,8 @@ def _log(a: Value) -> Value:
 def _exp(a: Number) -> Value:
     """Return e to the power of `a`, which is first clipped to ±80."""
     a = np.minimum(np.maximum(a, -80.0), 80.0)
-    exponent = np.rint(a * (1 / _LOG_TWO))
+    # This rounds to a whole number, for which older processors have no instruction.
+    exponent = (a * (1 / _LOG_TWO) + 3.0 * 2**22) - 3.0 * 2**22
     x = a - exponent * _LOG_TWO
     return _two_to(exponent) * (1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720))))))
 
@@ -187,7 +188,6 @@ _OPERATIONS: dict[Any, Any] = {
     np.maximum: lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b),
     np.absolute: partial(llvm_function, "fabs"),
     np.sqrt: partial(llvm_function, "sqrt"),
-    np.rint: partial(llvm_function, "rint"),
 }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from boxwise._jit.compiling import WORKSPACE, Emit, call_of, compiled_step, teach
+from boxwise._jit.compiling import WORKSPACE, Emit, call_of, compiled_step, taught, teach
 
 Workspace = Any
 HEAP = None
@@ -25,18 +25,12 @@ _BYTES, _INT32, _INT64 = ir.IntType(8).as_pointer(), ir.IntType(32), ir.IntType(
 _STATUS = -16
 
 
-def _taught(resolve: Callable[..., tuple[Any, Emit]]) -> Callable[..., Any]:
-    """Make a function for kernels from one that takes its arguments' types, and returns its result's and its code."""
-    teach(resolve, resolve)
-    return resolve
-
-
 def _give_up(context: Any, builder: Any, condition: Any, error: Any) -> None:
     with builder.if_then(condition, likely=False):
         context.call_conv._return_errcode_raw(builder, builder.add(error, _INT32(_STATUS)))
 
 
-@_taught
+@taught
 def opened(memory: Any) -> tuple[Any, Emit]:
     """Return an unused workspace in a uint8 array of any alignment, with `SMALLEST_WORKSPACE` bytes or more."""
 
@@ -51,11 +45,24 @@ def opened(memory: Any) -> tuple[Any, Emit]:
     return WORKSPACE, emit
 
 
-@_taught
+@taught
 def empty(work: Any, shape: Any, dtype: Any) -> tuple[Any, Emit]:
     """As `np.empty`."""
     if work != WORKSPACE:
         return call_of(_on_heap, {}, work, shape, dtype)
+
+    def claimed(builder: Any, work: Any, size: Any, context: Any) -> Any:
+        start, end = builder.load(work), builder.load(builder.gep(work, [_INT64(1)]))
+        stop = builder.and_(builder.add(builder.add(start, size), _INT64(_ALIGNMENT - 1)), _INT64(-_ALIGNMENT))
+        _give_up(context, builder, builder.icmp_unsigned(">", stop, end), _INT32(NO_ROOM))
+        builder.store(stop, work)
+        return builder.gep(builder.bitcast(work, _BYTES), [start])
+
+    return array_of(shape, dtype, claimed)
+
+
+def array_of(shape: Any, dtype: Any, memory: Callable[..., Any]) -> tuple[Any, Emit]:
+    """Resolve a function of something, a shape and a dtype. `memory` gets the first and a size, and gives a pointer."""
     sides = getattr(shape, "types", [shape])
     kind = types.Array(dtype.instance_type, len(sides), "C")
 
@@ -66,11 +73,7 @@ def empty(work: Any, shape: Any, dtype: Any) -> tuple[Any, Emit]:
         steps = [_INT64(context.get_abi_sizeof(item))]
         for length in reversed(lengths):
             steps.insert(0, builder.mul(steps[0], length))
-        start, size = builder.load(values[0]), builder.load(builder.gep(values[0], [_INT64(1)]))
-        stop = builder.and_(builder.add(builder.add(start, steps[0]), _INT64(_ALIGNMENT - 1)), _INT64(-_ALIGNMENT))
-        _give_up(context, builder, builder.icmp_unsigned(">", stop, size), _INT32(NO_ROOM))
-        builder.store(stop, values[0])
-        data = builder.bitcast(builder.gep(builder.bitcast(values[0], _BYTES), [start]), item.as_pointer())
+        data = builder.bitcast(memory(builder, values[0], steps[0], context), item.as_pointer())
         array = context.make_array(kind)(context, builder)
         context.populate_array(array, data=data, shape=lengths, strides=steps[1:], itemsize=steps[-1], meminfo=None)
         return array._getvalue()
@@ -82,13 +85,13 @@ def _on_heap(work: Workspace, shape: Any, dtype: Any) -> np.ndarray:
     return np.empty(shape, dtype)
 
 
-@_taught
+@taught
 def used(work: Any) -> tuple[Any, Emit]:
     """Return a mark for `release`."""
     return types.int64, lambda context, builder, values: builder.load(values[0]) if work == WORKSPACE else _INT64(0)
 
 
-@_taught
+@taught
 def release(work: Any, mark: Any) -> tuple[Any, Emit]:
     """Give back the arrays that were made since the mark."""
 
@@ -100,7 +103,7 @@ def release(work: Any, mark: Any) -> tuple[Any, Emit]:
     return types.none, emit
 
 
-@_taught
+@taught
 def give_up_if(condition: Any, error: Any) -> tuple[Any, Emit]:
     """Leave every step up to the one that `returns_errors`, with a negative number."""
 
@@ -109,6 +112,12 @@ def give_up_if(condition: Any, error: Any) -> tuple[Any, Emit]:
         return context.get_dummy_value()
 
     return types.none, emit
+
+
+def error_in(builder: Any, status: Any) -> tuple[Any, Any]:
+    """Return the code for the 32-bit error in a step's status, and for whether it gave up with one."""
+    error = builder.sub(status.code, _INT32(_STATUS))
+    return error, builder.icmp_signed("<", error, _INT32(0))
 
 
 def returns_errors(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -120,8 +129,7 @@ def returns_errors(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(context: Any, builder: Any, values: Any) -> Any:
             context.add_linking_libs([compiled.library])
             status, count = context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
-            error = builder.sub(status.code, _INT32(_STATUS))
-            gave_up = builder.icmp_signed("<", error, _INT32(0))
+            error, gave_up = error_in(builder, status)
             with builder.if_then(builder.and_(status.is_error, builder.not_(gave_up)), likely=False):
                 context.call_conv.return_status_propagate(builder, status)
             return builder.select(gave_up, builder.sext(error, _INT64), count)

@@ -5,18 +5,21 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from boxwise._jit.tensors import ITEM_TYPES
+from boxwise._jit.workspace import HEAP
 from boxwise._support.errors import BoxwiseError
-from boxwise.data.conventions import to_corners
-from boxwise.data.scales import are_probabilities
-
-# The floor that detectors are evaluated at. Weak boxes are evidence about their strong neighbours.
-SCORE_FLOOR = 0.001
-# Ten for each of 300 objects, the most that YOLO and DETR models report.
-MAX_RAW_BOXES = 3000
-# Boxes this sure may be objects in a crowd, and are not cut at that count.
-CROWD_SCORE = 0.05
-# As many as Ultralytics hands to its NMS.
-MAX_CROWD_BOXES = 30_000
+from boxwise.adapters.decoding import (
+    BAD_SCORE,
+    MAX_RAW_BOXES,
+    MOST_STRIDES,
+    PROBABILITIES,
+    Form,
+    Head,
+    Strided,
+    decoded,
+    placed_in_image,
+)
+from boxwise.data.arrays import FLOAT32, plain
 
 Size = tuple[int, int]
 
@@ -26,8 +29,11 @@ class Proposals(NamedTuple):
 
     Attributes:
         centred: the (rows, 4) boxes are `cx cy w h`, and not corners.
-        scores: (rows, classes) probabilities, or (rows,) where `classes` gives each row one class.
+        scores: (rows, classes), or (rows,) where `classes` gives each row one class.
         extras: (rows, 0 or more) mask coefficients or keypoints.
+        objectness: (rows,) a factor for each row's scores.
+        activation: what turns the scores into probabilities. After `SOFTMAX`, the last stands for "no object".
+        grid: the canvas and the strides, where centres are from their cell's corner and sides are logs, in strides.
     """
 
     boxes: np.ndarray
@@ -35,6 +41,20 @@ class Proposals(NamedTuple):
     scores: np.ndarray
     classes: np.ndarray | None = None
     extras: np.ndarray | None = None
+    objectness: np.ndarray | None = None
+    activation: int = PROBABILITIES
+    grid: tuple[Size, tuple[int, ...]] | None = None
+
+    @property
+    def form(self) -> Form:
+        canvas, strides = self.grid or ((0, 0), ())
+        columns = self.scores.shape[1] if self.classes is None else 1
+        return Form(columns, self.activation, self.centred, canvas, (*strides, *[0] * (MOST_STRIDES - len(strides))))
+
+    @property
+    def tables(self) -> tuple[np.ndarray | None, ...]:
+        """In the order of `Head`."""
+        return self.boxes, self.scores, self.objectness, self.classes
 
 
 class RawBoxes(NamedTuple):
@@ -58,35 +78,24 @@ class RawBoxes(NamedTuple):
         return RawBoxes._make(column[chosen] if isinstance(column, np.ndarray) else column for column in self)
 
 
-def _strongest(scores: np.ndarray, usual: int) -> np.ndarray:
-    """Return the positions of the scores that count as raw boxes, best first."""
-    # Written so that NaN passes, and is caught below.
-    passed = np.flatnonzero(~(scores <= SCORE_FLOOR))
-    values = scores[passed]
-    if not are_probabilities(values):
+def choose_raw(proposals: Proposals, usual: int = MAX_RAW_BOXES) -> RawBoxes:
+    """Return the `usual` best pairs of a box and a class, or more in a crowd."""
+    tables = [table if table is None or table.dtype in ITEM_TYPES else table.astype("f4") for table in proposals.tables]
+    *columns, error = decoded(HEAP, Head(proposals.form, len(proposals.boxes), *map(_columns, tables)), usual)
+    if error == BAD_SCORE:
         raise BoxwiseError(
             "The detector gave a score that is above 1 or not a number. Check its layout, and run it in full precision."
         )
-    count = min(max(usual, int(np.count_nonzero(values >= CROWD_SCORE))), MAX_CROWD_BOXES)
-    if len(passed) > count:
-        contenders = values >= np.partition(values, -count)[-count]
-        passed, values = passed[contenders], values[contenders]
-    return passed[np.argsort(-values, kind="stable")[:count]]
+    if error:
+        raise BoxwiseError("The detector gave a class id that is negative or not a number. Check its layout.")
+    return RawBoxes(*columns)
 
 
-def choose_raw(proposals: Proposals, usual: int = MAX_RAW_BOXES) -> RawBoxes:
-    """Return the `usual` best pairs of a box and a class, or more in a crowd."""
-    if proposals.classes is None:
-        # Most anchors are background: one pass drops them before the scores are flattened.
-        live = np.flatnonzero(~(proposals.scores.max(axis=1) <= SCORE_FLOOR))
-        flat = proposals.scores[live].ravel()
-        chosen = _strongest(flat, usual)
-        places, classes = np.divmod(chosen, proposals.scores.shape[1])
-        rows, scores = live[places], flat[chosen]
-    else:
-        rows = _strongest(proposals.scores, usual)
-        scores, classes = proposals.scores[rows], proposals.classes[rows].astype(np.int64)
-    return RawBoxes(to_corners(proposals.boxes[rows], "cxcywh" if proposals.centred else "xyxy"), scores, classes, rows)
+def _columns(table: np.ndarray | None) -> Strided:
+    if table is None:
+        return Strided()
+    steps = [step // table.itemsize for step in (*table.strides, 0)]
+    return Strided(table.ctypes.data, ITEM_TYPES.index(table.dtype), *steps[:2])
 
 
 def size_of(image: np.ndarray) -> Size:
@@ -110,17 +119,14 @@ class Frame:
 
     def to_image(self, raw: RawBoxes) -> RawBoxes:
         """Move boxes into the image's pixels and clip them, dropping those that lie in the padding."""
-        boxes = (raw.boxes - np.array(self.corner * 2, np.float32)) / self._scale
-        if not np.isfinite(boxes).all():
+        frame = np.array([self.size, self.corner, self.extent], np.float32)
+        boxes, visible, finite = placed_in_image(HEAP, plain(raw.boxes, FLOAT32), frame)
+        if not finite:
             raise BoxwiseError("The detector gave a box that is not a number. Run it in full precision.")
-        boxes = boxes.clip(0, np.array(self.size * 2, np.float32))
-        visible = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
         moved = raw._replace(boxes=boxes, size=self.size)
-        return moved if visible.all() else moved.take(visible)
+        return moved if len(visible) == len(boxes) else moved.take(visible)
 
     def to_network(self, boxes: np.ndarray) -> np.ndarray:
-        return boxes * self._scale + np.array(self.corner * 2, np.float32)
-
-    @property
-    def _scale(self) -> np.ndarray:
-        return np.array((self.extent[0] / self.size[0], self.extent[1] / self.size[1]) * 2, np.float32)
+        return boxes * np.tile(np.float32(self.extent) / np.float32(self.size), 2) + np.array(
+            self.corner * 2, np.float32
+        )

@@ -14,18 +14,9 @@ from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.choosing import Choose, Chooser, Recorder
 from boxwise.adapters.classes import ClassNames, catalog_of, names_by_id
 from boxwise.adapters.collecting import Images, collect
+from boxwise.adapters.decoding import CROWD_SCORE, MAX_CROWD_BOXES, MAX_RAW_BOXES, SCORE_FLOOR
 from boxwise.adapters.finder import BoxFinder
-from boxwise.adapters.raw import (
-    CROWD_SCORE,
-    MAX_CROWD_BOXES,
-    MAX_RAW_BOXES,
-    SCORE_FLOOR,
-    Frame,
-    Proposals,
-    RawBoxes,
-    Size,
-    choose_raw,
-)
+from boxwise.adapters.raw import Frame, Proposals, RawBoxes, Size, choose_raw
 from boxwise.data.arrays import as_array
 from boxwise.data.detections import Detections
 from boxwise.data.origin import Origin

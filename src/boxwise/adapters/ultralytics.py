@@ -19,10 +19,11 @@ from boxwise.adapters import heads
 from boxwise.adapters.choosing import Choose, Chooser, Recorder
 from boxwise.adapters.classes import catalog_of
 from boxwise.adapters.collecting import Images, collect
+from boxwise.adapters.decoding import MAX_CROWD_BOXES, MAX_RAW_BOXES
 from boxwise.adapters.exporting import WholeExport
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.onnx.whole import already_final, is_whole_graph
-from boxwise.adapters.raw import MAX_CROWD_BOXES, MAX_RAW_BOXES, Frame, RawBoxes, Size, choose_raw
+from boxwise.adapters.raw import Frame, RawBoxes, Size, choose_raw
 from boxwise.adapters.yolo_names import UnderNames, ids_in_data, network_names, show_names
 from boxwise.data.arrays import as_array
 from boxwise.data.conventions import from_corners

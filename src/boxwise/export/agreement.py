@@ -48,6 +48,6 @@ def enough(pairs: list[tuple[Any, Any]]) -> Agreement:
     if agreed.share < _LEAST_AGREEMENT:
         raise BoxwiseError(
             f"The export differs from the model in {agreed.boxes - agreed.agreeing:,} of {agreed.boxes:,} boxes, so "
-            "nothing was written. Upgrade boxwise and its extras; if that does not help, report it, with the model file."
+            "nothing was written. Upgrade boxwise and its extras, or else report it, with the model file."
         )
     return agreed

@@ -1,24 +1,30 @@
 """Input in the form that an export takes, made up or from the user's files, and what the model makes of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from boxwise.adapters.collecting import Images, image_files
 from boxwise.adapters.raw import Size
 from boxwise.data.arrays import Kept
 from boxwise.data.batch import Batch
 from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections
 from boxwise.data.scales import Squash
+from boxwise.formats import read_detections
+from boxwise.formats.images import open_image
+from boxwise.runtime.applying import stand_in
 from boxwise.runtime.call import call
 from boxwise.runtime.fitted import Fitted
 
 # The objects in each made-up image. The last is more than the search reaches at any distance.
 _OBJECTS = (0, 1, 2, 3, 5, 5, 8, 8, 12, 20, 30, 60)
+# More add time, and no certainty.
+_MOST_IMAGES = 100
 
 Feed = dict[str, Any]
 _floats = partial(np.asarray, dtype=np.float32)
@@ -127,3 +133,16 @@ def feeds_of(found: Detections, model: Fitted) -> Iterator[Feed]:
     for size, (start, stop) in zip(found.sizes, pairwise(found.offsets), strict=True):
         feed = {name: column[start:stop] for name, column in columns.items()}
         yield {name: x.astype("f4" if x.dtype.kind == "f" else "i8") for name, x in feed.items()} | {"size": size}
+
+
+def given_feeds(model: Fitted, given: Any) -> Iterable[Feed]:
+    """Return the first images of the user's detections, or of their file, if there are any."""
+    if given is None:
+        return ()
+    found = given if isinstance(given, Detections) else read_detections(given)
+    stand_in(model, found)
+    return islice(feeds_of(found, model), _MOST_IMAGES)
+
+
+def check_images(given: Images | None) -> Iterable[np.ndarray]:
+    return made_up_images() if given is None else map(open_image, image_files(given, None)[1][:_MOST_IMAGES])

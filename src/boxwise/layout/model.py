@@ -251,7 +251,7 @@ class LayoutModel(ABC):
         return share_fitted_on(self.fitted.images, truth)
 
     def export(self, path: AnyPath, **options: Any) -> Any:
-        """Write the model as an ONNX graph. The options are those of `boxwise.export.export`."""
+        """Write the model as a C library or an ONNX graph. The options are those of `boxwise.export.export`."""
         from boxwise.export import export
 
         return export(self.fitted, path, **options)

@@ -94,9 +94,9 @@ class Detector(BoxFinder):
             # Inputs of a free size differ in shape, and only like ones share a run.
             for _, alike in groupby(prepared, lambda pair: pair[0].shape):
                 inputs, frames = zip(*alike, strict=True)
-                outputs = self._session.run(list(inputs))
+                outputs = self.outputs(list(inputs))
                 with self._naming_the_file():
-                    found += [self._decoded(output, frame) for output, frame in zip(outputs, frames, strict=True)]
+                    found += [self.decoded(output, frame) for output, frame in zip(outputs, frames, strict=True)]
         return found
 
     def _resized(self, size: Size | None) -> Preparation:
@@ -134,12 +134,15 @@ class Detector(BoxFinder):
             return detr.recognise(outputs, told, canvas, asked)
 
     def on_blank(self, size: Size) -> Outputs:
-        return self._session.run([np.full((self._session.channels, size[1], size[0]), 0.45, np.float32)])[0]
+        return self.outputs([np.full((self._session.channels, size[1], size[0]), 0.45, np.float32)])[0]
 
-    def _decoded(self, outputs: Outputs, frame: Frame) -> RawBoxes:
+    def outputs(self, inputs: list[np.ndarray]) -> list[Outputs]:
+        return self._session.run(inputs)
+
+    def decoded(self, outputs: Outputs, frame: Frame) -> RawBoxes:
         layout = self.output_layout
         raw = (Frame(frame.size) if layout.in_shares else frame).to_image(choose_raw(layout.read(outputs)))
-        if np.any((raw.classes < 0) | (raw.classes >= (layout.classes or np.inf))):
+        if raw.classes.max(initial=0) >= (layout.classes or np.inf):
             raise BoxwiseError(f"it gave a class id outside its {layout.classes} classes. Check the class names.")
         return raw
 

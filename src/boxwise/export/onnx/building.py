@@ -9,8 +9,7 @@ import spox
 
 from boxwise.export.onnx.wires import GraphArray, Wire
 
-OPSET = 18
-# The version that came with that opset. Later ones would shut out older runtimes for nothing.
+# The version that came with `OPSET`. Later ones would shut out older runtimes for nothing.
 IR_VERSION = 8
 
 Sides = tuple[int | str | None, ...]

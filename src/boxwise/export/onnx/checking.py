@@ -1,7 +1,6 @@
 """Running a new graph against its model, before it is written."""
 
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +8,14 @@ import onnx
 import onnxruntime
 
 from boxwise.adapters.choosing import Chooser
-from boxwise.adapters.collecting import Images, image_files
+from boxwise.adapters.collecting import Images
 from boxwise.adapters.onnx.whole import WholeGraph
 from boxwise.adapters.raw import Frame, size_of
-from boxwise.data.detections import Detections
 from boxwise.export.agreement import Agreement, enough
-from boxwise.export.feeds import Feed, called, feeds_of, made_up_boxes, made_up_images
+from boxwise.export.feeds import Feed, called, check_images, given_feeds, made_up_boxes
 from boxwise.export.onnx.keeping import Keeping
 from boxwise.export.onnx.whole import WholeBuilder
-from boxwise.formats import read_detections
-from boxwise.formats.images import open_image
-from boxwise.runtime.applying import stand_in
 from boxwise.runtime.fitted import Fitted
-
-# More add time, and no certainty.
-_MOST_IMAGES = 100
 
 
 def check_post_processor(graph: onnx.ModelProto, model: Fitted, keeping: Keeping, given: Any) -> Agreement:
@@ -34,12 +26,7 @@ def check_post_processor(graph: onnx.ModelProto, model: Fitted, keeping: Keeping
     def compared(feeds: Iterable[Feed]) -> Agreement:
         return enough([(called(model, feed, **keeping.options), session.run(None, feed)) for feed in feeds])
 
-    agreed = compared(made_up_boxes(model))
-    if given is None:
-        return agreed
-    found = given if isinstance(given, Detections) else read_detections(given)
-    stand_in(model, found)
-    return agreed + compared(islice(feeds_of(found, model), _MOST_IMAGES))
+    return compared(made_up_boxes(model)) + compared(given_feeds(model, given))
 
 
 def check_whole(path: Path, builder: WholeBuilder, given: Images | None) -> Agreement:
@@ -47,7 +34,7 @@ def check_whole(path: Path, builder: WholeBuilder, given: Images | None) -> Agre
     graph, detector, framing, pairs = WholeGraph(path), builder.detector, builder.framing, []
     if_unlike = "model" if given is None else builder.if_unlike
     choose = Chooser(builder.chooser.fitted, detector.classes, if_unlike, **builder.keeping.options)
-    for image in made_up_images() if given is None else map(open_image, image_files(given, None)[1][:_MOST_IMAGES]):
+    for image in check_images(given):
         size = size_of(image)
         assumed: Any = size if framing.size_input else framing.assumed(detector.preparation.frame(size)[0].extent)
         assumed = int(assumed[0]), int(assumed[1])

@@ -6,7 +6,8 @@ from pathlib import Path
 import onnx
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.export.onnx.building import OPSET, bodies
+from boxwise.export.detectors import OPSET
+from boxwise.export.onnx.building import bodies
 
 # What a detector's port is called once it is inside the whole graph.
 INNER = "boxwise/detector/"

@@ -11,10 +11,10 @@ import onnx
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import one_of, setting
 from boxwise.adapters.choosing import Chooser
+from boxwise.adapters.decoding import MAX_CROWD_BOXES
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.onnx.session import MASK, SIZES
 from boxwise.adapters.onnx.whole import METADATA_KEY, OUTPUT, Usage
-from boxwise.adapters.raw import MAX_CROWD_BOXES
 from boxwise.data.conventions import from_corners
 from boxwise.export.onnx.boxes import BoxWires
 from boxwise.export.onnx.building import build, placeholder

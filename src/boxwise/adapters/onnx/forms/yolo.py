@@ -78,10 +78,10 @@ def _table_readings(table: np.ndarray, port: str, trailing: int, known: int, usu
     }
 
     def add(name: str, read: Callable[[np.ndarray], Proposals], classes: int) -> None:
-        with np.errstate(over="ignore"):
-            in_shares, boxes = name == "ultralytics-rt-detr", read(table).boxes
+        in_shares, proposals = name == "ultralytics-rt-detr", read(table)
+        in_pixels = proposals.grid or _are_pixels(proposals.boxes)
         # An export with NMS inside gives only zeros for a blank image.
-        if are_probabilities(boxes) if in_shares else _are_pixels(boxes) or not table.any():
+        if are_probabilities(proposals.boxes) if in_shares else in_pixels or not table.any():
             preparation = preparations.get(name, usual)
             readings.append(OutputLayout(name, preparation, lambda found: read(found[port]), classes, in_shares))
 
@@ -99,8 +99,10 @@ def _table_readings(table: np.ndarray, port: str, trailing: int, known: int, usu
         consider("yolov8", table.T, 4, lambda output, classes: heads.class_scores(output.T, classes))
     if known or table.shape[0] >= table.shape[1]:
         if (strides := _strides_of(len(table), usual)) and not usual.multiple and _are_offsets(table):
-            cells = heads.grid_cells(usual.canvas, strides)
-            consider("yolox", table, 5, lambda output, classes: heads.on_grid(output, classes, cells))
+            grid = usual.canvas, strides
+            consider(
+                "yolox", table, 5, lambda output, classes: heads.with_objectness(output, classes)._replace(grid=grid)
+            )
             return readings
         consider("yolov5", table, 5, heads.with_objectness)
         consider("yolox", table, 5, heads.with_objectness)

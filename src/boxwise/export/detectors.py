@@ -1,4 +1,4 @@
-"""Opening the detector that a whole graph is made from."""
+"""Opening the detector that an export is for."""
 
 import shutil
 from dataclasses import replace
@@ -11,7 +11,9 @@ from boxwise._support.settings import setting, whole_number
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.opening import is_detector, open_detector
 from boxwise.data.origin import Origin
-from boxwise.export.onnx.building import OPSET
+
+# Of the graphs that boxwise writes, and of the detectors in them.
+OPSET = 18
 
 
 def open_as_onnx(path: Path, scratch: Path, like: Origin, padding: int | None, reading: dict[str, Any]) -> Detector:
