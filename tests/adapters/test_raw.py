@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from boxwise import BoxwiseError, Catalog
 from boxwise.adapters.classes import catalog_of
-from boxwise.adapters.decoding import CROWD_SCORE, MAX_RAW_BOXES, SCORE_FLOOR
+from boxwise.adapters.decoding import CROWD_SCORE, MAX_RAW_BOXES, SCORE_FLOOR, SIGMOID, SOFTMAX
 from boxwise.adapters.onnx.pixels import Preparation
 from boxwise.adapters.raw import Frame, Proposals, choose_raw
 
@@ -56,3 +56,21 @@ def test_class_names_are_made_distinct_and_placeholders_dropped():
     assert catalog_of({1: "cat"}) == Catalog((0, 1), ("unnamed (0)", "cat"))
     assert catalog_of({0: "LABEL_0", 1: "LABEL_1"}) == catalog_of(None, 2) == Catalog((0, 1))
     assert catalog_of(["10", "20"]).names == ("10", "20")
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_kind_of_scores_gives_the_boxes_of_the_obvious_version(seed):
+    rng = np.random.default_rng(seed)
+    rows, classes, usual, kind = rng.choice([1, 40, 700]), rng.choice([2, 7, 45]), rng.choice([5, 3000]), seed % 4
+    logits, objectness = rng.normal(-5, 3, (rows, classes)).round(1).astype("f4"), rng.random(rows).astype("f4") ** 4
+    chances, odds = 1 / (1 + np.exp(-logits)), np.exp(logits)
+    expected = (chances, chances, odds[:, :-1] / odds.sum(1, keepdims=True), chances * objectness[:, None])[kind]
+    table = np.array(logits if kind in (SIGMOID, SOFTMAX) else chances, order=rng.choice(["C", "F"]))
+    proposals = Proposals(rng.random((rows, 4), "f4"), False, table, activation=kind % 3)
+    raw = choose_raw(proposals._replace(objectness=objectness if kind == 3 else None), usual)
+    best = np.sort(expected[expected > SCORE_FLOOR])[::-1][: max(usual, np.sum(expected >= CROWD_SCORE))]
+    np.testing.assert_allclose(raw.scores, best, rtol=1e-4)
+    np.testing.assert_allclose(raw.scores, expected[raw.rows, raw.classes], rtol=1e-4)
+    np.testing.assert_array_equal(raw.boxes, proposals.boxes[raw.rows])
+    ties = np.diff(raw.scores) == 0
+    assert np.all(np.diff(raw.rows * classes + raw.classes)[ties] > 0)

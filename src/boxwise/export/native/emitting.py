@@ -1,10 +1,10 @@
 """From the entries and a model's constants to an object file, through LLVM."""
 
 import inspect
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -24,6 +24,10 @@ _INT32, _INT64, _FLOAT, _POINTER = ir.IntType(32), ir.IntType(64), ir.FloatType(
 # The C type of each argument, by its name. The others are pointers.
 _INTEGERS, _FLOATS, _SIZE = ("count", "capacity"), ("width", "height"), "size"
 _INTERNAL_ERROR = -100
+
+# An x86-64 library holds the entries twice: for any such processor, and three times as fast for those with these.
+_FAST = '"target-features"="+avx2,+fma,+bmi,+popcnt"'
+_SIMD = "+simd128,+bulk-memory,+sign-ext,+nontrapping-fptoint"
 
 ERRORS = {
     NO_ROOM: ("NO_ROOM", "the workspace is too small for this image"),
@@ -52,7 +56,8 @@ class Emitter:
         cpu_target.target_context.refresh()
         # Otherwise a large constant would be an address in this process.
         self._context = cpu_target.target_context.subtarget(allow_dynamic_globals=False, enable_nrt=False)
-        self._module, self._libraries, self.exported = ir.Module(), list[Any](), list[str]()
+        self._module, self._entries, self.exported = ir.Module(), list[Any](), list[str]()
+        self._copies = ("", ".fast") if target.triple.startswith("x86_64") else ("",)
 
     def _function(self, name: str, result: Any, *parameters: Any) -> tuple[Any, Any]:
         function = ir.Function(self._module, ir.FunctionType(result, parameters), f"{self._prefix}_{name}")
@@ -74,11 +79,23 @@ class Emitter:
             values.append(argument if own in _FLOATS else widen(argument, _INT64))
             kinds.append(types.float32 if own in _FLOATS else types.int64)
         compiled = _compiled(entry, *kinds)
-        self._libraries.append(compiled.library)
-        status, count = self._context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
-        error, gave_up = error_in(builder, status)
-        error = builder.select(gave_up, error, _INT32(_INTERNAL_ERROR))
-        builder.ret(builder.select(status.is_error, error, builder.trunc(count, _INT32)))
+        self._entries.append(compiled)
+
+        def call(copy: str) -> None:
+            convention, signature = self._context.call_conv, (types.int64, kinds)
+            callee = ir.Function(
+                self._module, convention.get_function_type(*signature), compiled.fndesc.mangled_name + copy
+            )
+            status, count = convention.call_function(builder, callee, *signature, values)
+            error, gave_up = error_in(builder, status)
+            error = builder.select(gave_up, error, _INT32(_INTERNAL_ERROR))
+            builder.ret(builder.select(status.is_error, error, builder.trunc(count, _INT32)))
+
+        for copy in self._copies[1:]:
+            is_fast = cgutils.get_or_insert_function(self._module, ir.FunctionType(ir.IntType(1), ()), "is_fast")
+            with builder.if_then(builder.call(is_fast, ())):
+                call(copy)
+        call("")
         return function
 
     def without_sources(self, name: str, full: Any) -> None:
@@ -114,10 +131,8 @@ class Emitter:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         triple = self._target.triple
-        features = "+simd128,+bulk-memory,+sign-ext,+nontrapping-fptoint" if triple.startswith("wasm") else ""
-        machine = llvm.Target.from_triple(triple).create_target_machine(
-            os.environ.get("CPU", "generic"), features, opt=3, reloc="static" if features else "pic", codemodel="small"
-        )
+        features, reloc = (_SIMD, "static") if triple.startswith("wasm") else ("", "pic")
+        machine = llvm.Target.from_triple(triple).create_target_machine("generic", features, 3, reloc, "small")
 
         def parsed(source: Any) -> Any:
             text = re.sub(r"^target .*$", "", str(source), flags=re.MULTILINE)
@@ -125,9 +140,22 @@ class Emitter:
                 f'target triple = "{triple}"\ntarget datalayout = "{machine.target_data}"\n{text}'
             )
 
-        module = parsed(self._module)
-        for source in _sources(self._libraries):
-            module.link_in(parsed(source))
+        module, (steps, *called) = parsed(self._module), map(parsed, _sources(self._entries))
+        names = [entry.fndesc.mangled_name for entry in self._entries]
+        for each in called:
+            steps.link_in(each)
+        for copy in self._copies:
+            # The code for old processors is seldom run, and is kept small.
+            attributes = _FAST if copy else "optsize" * (len(self._copies) > 1)
+            own = parsed(re.sub(r"^(define .*) \{$", rf"\1 {attributes} {{", str(steps), flags=re.MULTILINE))
+            for value in (*own.functions, *own.global_variables):
+                if value.name in names:
+                    value.name += copy
+                elif not value.is_declaration:
+                    value.linkage = "internal"
+            module.link_in(own)
+            if copy:
+                module.link_in(parsed((files(__package__) / "is_fast.ll").read_text("utf-8")))
         for value in (*module.functions, *module.global_variables):
             if value.name in self.exported:
                 value.storage_class = "dllexport" if self._target.shared == ".dll" else "default"
@@ -144,7 +172,7 @@ def _compiled(entry: Callable[..., int], *kinds: Any) -> Any:
     return compiled_step(entry, {"_nrt": False}, *kinds)
 
 
-def _sources(libraries: Sequence[Any]) -> list[Any]:
+def _sources(steps: Sequence[Any]) -> list[Any]:
     """Return the code of some steps and of all that they call, callers first, or the linker would drop the rest."""
     ordered: dict[int, Any] = {}
 
@@ -155,6 +183,6 @@ def _sources(libraries: Sequence[Any]) -> list[Any]:
             # Numba's own small functions, such as `min`, have been through LLVM already.
             ordered[id(library)] = getattr(library, "source", None) or library._get_module_for_linking()
 
-    for library in libraries:
-        visit(library)
+    for step in steps:
+        visit(step.library)
     return list(reversed(ordered.values()))

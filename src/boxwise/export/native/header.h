@@ -1,6 +1,6 @@
 /* Made by boxwise {{ version }}, for {{ target.name }}. Use it with the library that was written beside it.
  *
- * No function allocates or keeps anything between calls. Threads may call at once, each with its own workspace.
+ * No function allocates, and no call depends on an earlier one. Threads may call at once, each with its own workspace.
  * A workspace needs no alignment and no first value.
  */
 #ifndef BOXWISE_H
