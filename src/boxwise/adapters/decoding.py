@@ -133,7 +133,7 @@ def _passing(work: Workspace, head: Head, usual: int) -> tuple[np.ndarray, np.nd
                 score = factor * (math.exp(score - shift) if form.activation == SOFTMAX else score)
                 sound &= without_overshoot(score) <= 1
                 places[count], scores[count] = row * form.score_columns + column, score
-                count += (score > np.float32(SCORE_FLOOR)) & (score >= lowest)
+                count += bool((score > np.float32(SCORE_FLOOR)) & (score >= lowest))
             if count + STRETCH > len(places):
                 count = _strongest(work, places, scores, count, usual)
                 lowest = min(scores[count - 1], np.float32(CROWD_SCORE))

@@ -88,14 +88,14 @@ def choose_raw(proposals: Proposals, usual: int = MAX_RAW_BOXES) -> RawBoxes:
         )
     if error:
         raise BoxwiseError("The detector gave a class id that is negative or not a number. Check its layout.")
-    return RawBoxes(*columns)
+    return RawBoxes(columns[0], columns[1], columns[2], columns[3])
 
 
 def _columns(table: np.ndarray | None) -> Strided:
     if table is None:
         return Strided()
     steps = [step // table.itemsize for step in (*table.strides, 0)]
-    return Strided(table.ctypes.data, ITEM_TYPES.index(table.dtype), *steps[:2])
+    return Strided(table.ctypes.data, ITEM_TYPES.index(table.dtype), steps[0], steps[1])
 
 
 def size_of(image: np.ndarray) -> Size:
@@ -127,6 +127,6 @@ class Frame:
         return moved if len(visible) == len(boxes) else moved.take(visible)
 
     def to_network(self, boxes: np.ndarray) -> np.ndarray:
-        return boxes * np.tile(np.float32(self.extent) / np.float32(self.size), 2) + np.array(
+        return boxes * np.tile(np.divide(self.extent, self.size, dtype=np.float32), 2) + np.array(
             self.corner * 2, np.float32
         )

@@ -136,7 +136,9 @@ class _Postprocess:
         """Return the kept boxes, scores and classes, and the detector's own labels for them."""
         boxes, scores, labels = columns
         raw = frame.to_image(
-            choose_raw(Proposals(as_array(boxes, "boxes"), False, *map(as_array, columns[1:], _KEYS[1:])))
+            choose_raw(
+                Proposals(as_array(boxes, "boxes"), False, as_array(scores, "scores"), as_array(labels, "labels"))
+            )
         )
         kept = self.choose(raw, self.head.score_thresh, self.head.detections_per_img)
         return (

@@ -1,6 +1,6 @@
 """The library's functions, in the same Python that kernels are written in. Pointers come as addresses."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,8 @@ _SCORE, _CLASS, _INDEX, _TRACK = range(4, 8)
 _TYPE, _ROWS, _COLUMNS, _SCALE, _ZERO_POINT, _IN_SHARES = range(TENSOR_FIELDS)
 # A place among a tensor's scores must fit in 32 bits.
 _MOST_ITEMS = 2**31
+# In a kernel, `int` leaves 32 bits as they are.
+_widened: Any = np.int64
 
 
 class BuiltIn(NamedTuple):
@@ -170,10 +172,10 @@ def _columns(detector: Tensors, tensors: int, place: Place) -> tuple[Strided, in
     start = tensors + 4 * place.tensor * (detector.pointer_words + TENSOR_FIELDS)
     words, address = array_at(start, detector.pointer_words, np.uint32), 0
     for at in range(len(words)):
-        address |= np.int64(words[at]) << 32 * at
+        address |= _widened(words[at]) << 32 * at
     start += 4 * detector.pointer_words
     fields, scale = array_at(start, TENSOR_FIELDS, np.int32), array_at(start, TENSOR_FIELDS, np.float32)[_SCALE]
-    kind, tall, wide = np.int64(fields[_TYPE]), np.int64(fields[_ROWS]), np.int64(fields[_COLUMNS])
+    kind, tall, wide = _widened(fields[_TYPE]), _widened(fields[_ROWS]), _widened(fields[_COLUMNS])
     width, usually_first = detector.widths[place.tensor, 0], detector.widths[place.tensor, 1]
     first = tall == width and (wide != width or usually_first != 0)
     rows, quantised = wide if first else tall, 2 <= kind <= 3
