@@ -10,7 +10,7 @@ PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Features
 
 What [the default model](how-it-works.md) weighs. These names label explanations and the weights in model files.
-Each is declared once, with its formula, in `layout/learned/features.py`, `source_features.py` or `layout/relations.py`;
+Each is declared once, with its formula, in `runtime/learned/features.py`, `source_features.py` or `runtime/relations.py`;
 `python docs/features.py` writes this page from there. Where neighbours are listed, the feature sums over them or takes
 their maximum. Those marked * exist only in a model of [several sources](views.md).
 """
