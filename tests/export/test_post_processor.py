@@ -70,7 +70,7 @@ def test_the_command_checks_on_given_detections_and_replaces_its_own_graph(tmp_p
     ("name", "arguments", "words"),
     [
         ("joint", ["-o", "new.onnx"], "SIFT"),
-        ("hand-made", ["-o", "new.json"], "ends in .onnx"),
+        ("hand-made", ["-o", "new.json"], "End it in .onnx"),
         ("hand-made", ["-o", "best.onnx"], "would be lost"),
         ("hand-made", ["-o", "new.onnx", "--min-score", "30"], "give 0 to 1"),
         ("hand-made", ["-o", "new.onnx", "--input-size", "640"], "--input-size is for a graph with its detector"),
