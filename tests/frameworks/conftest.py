@@ -16,7 +16,8 @@ from boxwise.runtime.run import Chosen
 # Set before the frameworks are imported: no analytics, no installing, and no use of the user's own settings.
 _SETTINGS = tempfile.TemporaryDirectory()
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=_SETTINGS.name)
-os.environ.update(HF_HUB_DISABLE_TELEMETRY="1")
+# With CI set, OpenVINO does not report its use.
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", CI="true")
 
 DOCS = Path(__file__).parents[2] / "docs"
 

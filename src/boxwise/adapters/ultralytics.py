@@ -62,12 +62,16 @@ class YoloFinder(BoxFinder):
         self._twin.callbacks = copy.copy(yolo.callbacks)
         _install(self._twin, self._recorder)
         self._options = {"verbose": False} | predict_options
-        self.names, self.classes = network_names(yolo), catalog_of(network_names(yolo))
         # Only a run shows which head and size Ultralytics settles on.
         self.run([np.zeros((64, 64, 3), np.uint8)])
         predictor = self._twin.predictor
         self.origin, self.input_size = _origin(predictor, predictor.model), tuple(predictor.imgsz[::-1])
         self._options["imgsz"] = predictor.imgsz
+        # Asking `yolo` would load an export again.
+        self.names = dict(predictor.model.names)
+        self.classes = catalog_of(self.names)
+        if isinstance(yolo.model, str | Path):
+            self.resizable = bool(getattr(predictor.model, "dynamic", False))
 
     def run(self, images: Sequence[np.ndarray], size: Size | None = None) -> list[RawBoxes]:
         options = self._options | ({} if size is None else {"imgsz": [side + -side % 32 for side in size[::-1]]})
@@ -146,7 +150,8 @@ class _OnStart:
 def _head(backend: Any) -> Any:
     """Return the last layer of a PyTorch model, or None for an export."""
     layers = getattr(getattr(backend, "model", None), "model", None)
-    return layers[-1] if layers is not None and hasattr(layers, "__getitem__") else None
+    # TorchScript's modules cannot be indexed.
+    return layers[-1] if type(layers).__name__ == "Sequential" else None
 
 
 def _free_head(backend: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import setting, whole_number
 from boxwise.adapters.onnx.detector import Detector
-from boxwise.adapters.opening import is_detector, open_detector
+from boxwise.adapters.opening import is_detector, is_for_ultralytics, open_detector
 from boxwise.data.origin import Origin
 from boxwise.export.onnx.building import OPSET
 
@@ -27,10 +27,10 @@ def open_as_onnx(path: Path, scratch: Path, like: Origin, padding: int | None, r
 def _opened(path: Path, scratch: Path, like: Origin, reading: dict[str, Any]) -> Detector:
     """Ultralytics' weights are exported into `scratch` first."""
     if is_detector(path) and path.suffix.lower() not in (".onnx", ".pt", ".pth"):
-        raise BoxwiseError(
-            f"{path} is no ONNX file. Export a Hugging Face model first (optimum-cli export onnx --model {path} "
-            "FOLDER), and give FOLDER/model.onnx."
-        )
+        advice = f"Export it first (optimum-cli export onnx --model {path} FOLDER), and give FOLDER/model.onnx"
+        if is_for_ultralytics(path):
+            advice = "Give the .pt weights that it was made from, or their ONNX export"
+        raise BoxwiseError(f"{path} is no ONNX file, and a whole graph is made from one. {advice}.")
     finder = open_detector(path, like=like, **reading)
     if isinstance(finder, Detector):
         return finder
