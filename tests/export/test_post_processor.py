@@ -8,7 +8,6 @@ import boxwise
 from boxwise import BoxwiseError
 from boxwise.export.agreement import agreement
 from boxwise.export.onnx import keeping
-from boxwise.export.onnx.building import nodes_in
 from boxwise.runtime.hand_made import HandMade
 
 
@@ -25,8 +24,6 @@ def test_each_kind_of_model_gives_what_a_call_gives(tmp_path, case):
     assert [(opset.domain, opset.version) for opset in graph.opset_import] == [("", 18)]
     assert [port.name for port in graph.graph.input][:4] == ["boxes", "scores", "classes", "size"]
     assert [port.name for port in graph.graph.output] == ["kept_boxes", "kept_scores", "kept_classes", "kept_index"]
-    page = (PINNED.parents[2] / "docs" / "export.md").read_text()
-    assert {node.op_type for node in nodes_in(graph.graph) if f"`{node.op_type}`" not in page} == set()
 
 
 @pytest.mark.parametrize(

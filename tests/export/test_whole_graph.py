@@ -1,4 +1,5 @@
 import ast
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -6,6 +7,8 @@ import pytest
 import tiny_onnx as tiny
 from altered import altered
 from exported import for_pets, in_onnxruntime, with_links
+from onnxruntime.quantization import quantize_static
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from tiny_onnx import NAMES, picture
 
 from boxwise import BoxwiseError, BoxwiseWarning
@@ -61,6 +64,44 @@ def fed(detector, *images):
 )
 def test_each_layout_gives_what_detect_gives_with_the_model(tmp_path, photos, outputs, options):
     assert_detects_alike(photos, *whole_of(tmp_path, outputs, **options))
+
+
+def backwards(path):
+    model = onnx.load(path)
+    model.graph.node.reverse()
+    onnx.save(model, path)
+
+
+def in_16_bits(path):
+    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), path)
+
+
+def in_8_bits(path):
+    feeds = iter([fed(path, picture((128, 128), (0, 0, 128, 128)))])
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    # As in a real export, the head stays in floats: one scale cannot hold both pixels and scores.
+    quantize_static(onnx.load(path), path, reader, op_types_to_quantize=["Conv"])
+    assert "QuantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}
+
+
+@pytest.mark.parametrize("opset", [17, 18])
+@pytest.mark.parametrize("convert", [backwards, in_16_bits, in_8_bits])
+def test_a_detector_may_be_converted_first(tmp_path, photos, convert, opset):
+    weights = onnx.numpy_helper.from_array(np.eye(3, dtype=np.float32)[:, :, None, None], "weights")
+    network = onnx.load(detector := tiny.export(tmp_path / "d.onnx", tiny.yolov8, names=NAMES))
+    for node in network.graph.node:
+        node.input[:] = ["mixed" if name == "images" else name for name in node.input]
+        if node.op_type == "ReduceMax" and opset == 17:
+            node.attribute.append(onnx.helper.make_attribute("axes", [1 if "down" in node.input.pop() else 2]))
+    network.graph.node.insert(0, onnx.helper.make_node("Conv", ["images", "weights"], ["mixed"]))
+    network.graph.initializer.append(weights)
+    for at, node in enumerate(network.graph.node):
+        node.name = f"node{at}"
+    network.opset_import[0].version = opset
+    onnx.save(network, detector)
+    convert(detector)
+    (model := for_pets("hand-made")).export(whole := tmp_path / "whole.onnx", detector=detector)
+    assert_detects_alike(photos, whole, detector, model)
 
 
 def test_the_learned_model_is_told_where_the_image_lies_and_how_large_it_is(tmp_path, photos):

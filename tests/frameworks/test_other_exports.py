@@ -101,4 +101,3 @@ def test_nothing_is_installed_or_downloaded(pictures, monkeypatch):
     with pytest.raises(boxwise.BoxwiseError, match="would download other weights"):
         open_detector("yolov5n.pt")
     assert not [each for each in tried if "install" in each or "url" in each]
-    assert checks.AUTOINSTALL

@@ -96,15 +96,13 @@ def _open_ultralytics(path: Path, size: Size | None) -> BoxFinder:
     if checks.check_yolov5u_filename(str(path), verbose=False) != str(path):
         raise BoxwiseError(f"Ultralytics would download other weights in place of {path}. {advice}, or rename it.")
     # Or else it would pip-install a missing runtime, or whatever module a foreign checkpoint names.
-    installs, checks.AUTOINSTALL = checks.AUTOINSTALL, False
+    checks.AUTOINSTALL = False
     try:
         finder = YoloFinder(YOLO(path), **({} if size is None else {"imgsz": size[::-1]}))
     except BoxwiseError as error:
         raise BoxwiseError(f"{path}: {error}") from error
     except Exception as error:
         raise BoxwiseError(f"Ultralytics cannot open {path} ({_first_line(error)}). {advice}.") from error
-    finally:
-        checks.AUTOINSTALL = installs
     # Ultralytics would guess a size, and 999 classes.
     if not is_weights and len(finder.names) == 999:
         raise BoxwiseError(f"{path} lacks Ultralytics' metadata, which names its classes. Export it again.")

@@ -29,6 +29,7 @@ def build(inputs: Mapping[str, Wire], outputs: Mapping[str, tuple[Wire, Sides]])
     for port, (value, sides) in zip(graph.output, outputs.values(), strict=True):
         port.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), sides))
     _hoist(graph)
+    _copy_overwritten(graph)
     _rename(graph, {name: name for name in (*inputs, *outputs)} | _share_constants(graph), count())
     model.ir_version, model.producer_name, graph.name = IR_VERSION, "boxwise", "boxwise"
     return model
@@ -38,12 +39,13 @@ def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Yield every node, with those inside loops."""
-    for node in graph.node:
-        yield node
-        for body in bodies(node):
-            yield from nodes_in(body)
+def needs(node: onnx.NodeProto) -> set[str]:
+    """Return the names of a node's inputs, and of what its loops and branches take from around them."""
+    names = {*node.input}
+    for body in bodies(node):
+        own = {port.name for port in body.input} | {name for inner in body.node for name in inner.output}
+        names |= set().union(*map(needs, body.node)) - own
+    return names
 
 
 def _hoist(graph: onnx.GraphProto) -> None:
@@ -56,28 +58,37 @@ def _hoist(graph: onnx.GraphProto) -> None:
                 continue
             varying, results, staying = {port.name for port in body.input}, {port.name for port in body.output}, []
             for inner in body.node:
-                used = {*inner.input, *(name for loop in bodies(inner) for x in nodes_in(loop) for name in x.input)}
-                if used & varying or results & {*inner.output}:
+                if needs(inner) & varying or results & {*inner.output}:
                     varying.update(inner.output)
                     staying.append(inner)
                 else:
                     ordered.append(inner)
-            _set_nodes(body, list(_with_copies(staying, varying)))
+            set_nodes(body, staying)
         ordered.append(node)
-    _set_nodes(graph, ordered)
+    set_nodes(graph, ordered)
 
 
-def _with_copies(nodes: list[onnx.NodeProto], varying: set[str]) -> Iterator[onnx.NodeProto]:
-    """Scatter into a copy of what comes from outside a loop. OpenVINO scatters in place, and the next turn sees it."""
-    for node in nodes:
-        if node.op_type == "ScatterElements" and (start := node.input[0]) not in varying:
-            node.input[0] = f"{node.output[0]}_start"
-            # An Identity would be optimised away.
-            yield onnx.helper.make_node("Max", [start, start], [node.input[0]])
-        yield node
+def _copy_overwritten(graph: onnx.GraphProto, in_loop: bool = False) -> None:
+    """Give a node its own copy of an input that some runtime would overwrite.
+
+    OpenCV runs a loop in the memory of its inputs. OpenVINO scatters in place, and a loop's next turn sees it.
+    """
+    own, nodes = {port.name for port in graph.input} | {name for node in graph.node for name in node.output}, []
+    for node in graph.node:
+        for body in bodies(node):
+            _copy_overwritten(body, in_loop or node.op_type == "Loop")
+        spoils = in_loop and node.op_type == "ScatterElements" and node.input[0] not in own
+        for at in range(len(node.input) if node.op_type == "Loop" else spoils):
+            # An Identity would be optimised away. A loop's second input is its condition.
+            nodes.append(
+                onnx.helper.make_node("And" if at == 1 else "Max", [node.input[at]] * 2, [f"{node.output[0]}_copy{at}"])
+            )
+            node.input[at] = nodes[-1].output[0]
+        nodes.append(node)
+    set_nodes(graph, nodes)
 
 
-def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+def set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     copies = onnx.GraphProto(node=nodes)
     del graph.node[:]
     graph.node.extend(copies.node)
@@ -94,7 +105,7 @@ def _share_constants(graph: onnx.GraphProto) -> dict[str, str]:
                 names[key] = f"boxwise/c{len(names)}"
                 graph.initializer.append(onnx.numpy_helper.from_array(array, names[key]))
             renamed[node.output[0]] = names[key]
-    _set_nodes(graph, [node for node in graph.node if node.op_type != "Constant"])
+    set_nodes(graph, [node for node in graph.node if node.op_type != "Constant"])
     return renamed
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwise.export.onnx.boxes import BoxWires
 from boxwise.export.onnx.keeping import Depth
-from boxwise.export.onnx.operators import look_up, sigmoid, totals
+from boxwise.export.onnx.operators import look_up, sigmoid
 from boxwise.export.onnx.sources import size_seen
 from boxwise.export.onnx.suppress import clusters, soft_nms, survives, voted
 from boxwise.export.onnx.wires import GraphArray, Wire, floats, take
@@ -57,7 +57,7 @@ def _weighed(method: HandMade, found: BoxWires, size: Wire) -> BoxWires:
 def _fused(method: HandMade, found: BoxWires) -> BoxWires:
     count = max(len(method.sources.names), 1)
     sources = found.labels * 0 if found.sources is None else found.sources
-    present = np.minimum(totals(sources >= 0, sources, count), 1.0)
+    present = (sources == np.arange(count)[:, None]).max(axis=1)
     weight = (present * floats([weight or 1 for weight in method.weights or [1] * count])).sum()
     kept = found.only(survives(found, floats([method.setting]), found.labels * count + sources))
     means, members = clusters(kept, method.fuse or 0)

@@ -1,12 +1,13 @@
 """A detector's graph and ours, joined into one model."""
 
 from collections.abc import Collection
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import onnx
 
 from boxwise._support.errors import BoxwiseError
-from boxwise.export.onnx.building import OPSET, bodies
+from boxwise.export.onnx.building import OPSET, bodies, needs, set_nodes
 
 # What a detector's port is called once it is inside the whole graph.
 INNER = "boxwise/detector/"
@@ -27,6 +28,7 @@ def joined(detector: onnx.ModelProto, ours: onnx.ModelProto, passed_on: Collecti
 
     We share its other inputs, and may add some. Its outputs `passed_on` follow ours.
     """
+    _put_in_order(detector.graph)
     detector, ours = _at_one_opset(detector, ours)
     graph, weights = detector.graph, {weight.name for weight in detector.graph.initializer}
     inner = {x.name.removeprefix(INNER): x.name for x in (*ours.graph.input, *ours.graph.output) if INNER in x.name}
@@ -34,24 +36,25 @@ def joined(detector: onnx.ModelProto, ours: onnx.ModelProto, passed_on: Collecti
     # Old exports list their weights as inputs too.
     inputs = {port.name: port for port in graph.input if port.name not in weights}
     outputs = [port for port in ours.graph.output if INNER not in port.name]
-    needed = {port.name for port in ours.graph.output if INNER in port.name}
-    before: list[onnx.NodeProto] = []
-    after: list[onnx.NodeProto] = []
-    for node in reversed(ours.graph.node):
-        if needed & {*node.output}:
-            needed.update(node.input)
-        (before if needed & {*node.output} else after).append(node)
     whole = onnx.helper.make_graph(
-        [*before[::-1], *graph.node, *after[::-1]],
+        [*graph.node, *ours.graph.node],
         graph.name or ours.graph.name,
         [*inputs.values(), *(port for port in ours.graph.input if port.name not in inputs and INNER not in port.name)],
         outputs + [port for port in graph.output if port.name in passed_on],
         [*graph.initializer, *ours.graph.initializer],
         value_info=[port for port in graph.value_info if port.name not in inner],
     )
+    _put_in_order(whole)
     graph.CopyFrom(whole)
     detector.ir_version = max(detector.ir_version, ours.ir_version)
     return detector
+
+
+def _put_in_order(graph: onnx.GraphProto) -> None:
+    """Put each node after those that feed it. Converters to half precision leave their casts at the end."""
+    makers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
+    sources = {at: sorted(makers[name] for name in needs(node) & makers.keys()) for at, node in enumerate(graph.node)}
+    set_nodes(graph, [graph.node[at] for at in TopologicalSorter(sources).static_order()])
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwise.export.onnx.boxes import BoxWires, at_least_one
 from boxwise.export.onnx.labels import answered
-from boxwise.export.onnx.operators import first_alike, look_up, totals
+from boxwise.export.onnx.operators import first_alike, highest, look_up, totals
 from boxwise.export.onnx.wires import FLOAT, INT, Wire, take
 from boxwise.runtime.link_table import (
     FLOOR,
@@ -63,6 +63,8 @@ def _judged(found: BoxWires, size: Wire, table: LinkTable, usual_area: float) ->
     targets = np.unique(table.targets[table.roles != RENAMES])
     firsts = first_alike(*found.box, *(() if found.sources is None else (found.sources,)))
     cells = firsts[places] * len(targets) + take(np.searchsorted(targets, table.targets), links)
+    order = highest(cells)
+    places, links, real, cells = places[order], links[order], real[order], cells[order]
     image_area = np.where(size.min() > 0.0, size[0] * size[1], usual_area)
     odds, strength, aspect, area = measures(found.box, found.scores, (image_area > 0.0) / np.maximum(image_area, 1e-20))
 

@@ -12,6 +12,8 @@ from boxwise.export.onnx.wires import FLOAT, INT, GraphArray, Wire, alike, node,
 
 # Stands for the gain −∞, which does not survive being multiplied by 0.
 RULED_OUT = -1e30
+# Values are reduced so many at a time first, so that one owner with very many does not widen every row.
+_PIECE = 16
 
 
 def counting(stop: Wire) -> Wire:
@@ -50,13 +52,29 @@ def look_up(table: np.ndarray, labels: Wire) -> Wire:
 
 
 def scattered(start: Wire, places: Wire, values: Any, reduction: str = "none") -> Wire:
-    """Return the vector `start` with each value set at its place, or combined with it by "add" or "max"."""
+    """Return the vector `start` with each value set at its place, or with "add", added there.
+
+    OpenCV takes no more places than `start` has items. Its threads also lose values that share a place: see `totals`.
+    """
     return node(op.scatter_elements, start, *alike([places]), values.astype(start.dtype), reduction=reduction)
 
 
-def totals(values: Any, owners: Wire, count: Any, reduction: str = "add") -> Wire:
-    """Return the sum, or with "max" the highest, of the values of each of `count` owners, starting from 0."""
-    return scattered(spread(0.0, count), owners, values.astype(FLOAT), reduction)
+def in_rows(values: Wire, owners: Wire, count: Wire) -> Wire:
+    """Return a row of values for each of `count` owners, whose values lie together. Short rows end in zeros."""
+    columns = positions(owners) - run_starts(changes_in(owners))
+    width = columns.max() + 1
+    empty = spread(np.zeros((), values.dtype), count * width)
+    return scattered(empty, owners * width + columns, values).reshape(count, -1)
+
+
+def totals(values: Any, owners: Wire, count: Wire, reduction: str = "add") -> Wire:
+    """Return the sum, or with "max" the highest, of each owner's values, starting from 0. They lie as for `in_rows`."""
+    reduced, places = GraphArray.sum if reduction == "add" else GraphArray.max, positions(owners)
+    begins = changes_in(owners) | changes_in(places // _PIECE)
+    firsts = np.flatnonzero(begins | (places == 0))
+    pieces = reduced(in_rows(values.astype(FLOAT), begins.cumsum().astype(INT), firsts.side()), 1)
+    result = reduced(in_rows(pieces, owners[firsts], count), 1)
+    return result if reduction == "add" else np.maximum(result, 0.0)
 
 
 def numbered(keys: Wire) -> Wire:
@@ -74,7 +92,8 @@ def first_alike(*columns: Wire) -> Wire:
     """Return, for each row, the first row that equals it in all the columns."""
     count = columns[0].side()
     kinds = reduce(lambda so_far, column: numbered(so_far * count + column), map(numbered, columns))
-    return count - totals(count - positions(kinds), kinds, count, "max")[kinds].astype(INT)
+    order = best_first(kinds)
+    return unsorted(order[run_starts(changes_in(kinds[order]))], order)
 
 
 def changes_in(keys: Wire) -> Wire:
@@ -101,7 +120,8 @@ def repeat(step: Callable[..., Sequence[Any]], state: Sequence[Any], most: Any, 
     """Run `going, *state = step(turn, *state)` while `going`, at most `most` times. Return the last state."""
 
     def body(turn: Var, _: Var, *carried: Var) -> list[Var]:
-        still_going, *rest = step(GraphArray(turn), *map(GraphArray, carried))
+        # OpenCV gives the turn two axes.
+        still_going, *rest = step(GraphArray(turn).reshape(1), *map(GraphArray, carried))
         return [var_of(x) for x in (_flag(still_going), *rest)]
 
     results = op.loop(var_of(vector([most])), var_of(_flag(going)), list(map(var_of, state)), body=body)

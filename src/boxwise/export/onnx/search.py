@@ -1,7 +1,7 @@
 """The greedy search in the graph: what boxes would do to the others, as rows of a matrix, and a loop over those."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,12 @@ import numpy as np
 from boxwise.export.onnx.boxes import BoxWires
 from boxwise.export.onnx.operators import (
     RULED_OUT,
-    changes_in,
     either_of,
     highest,
+    in_rows,
     numbered,
     positions,
     repeat,
-    run_starts,
     scattered,
     sigmoid,
     spread,
@@ -63,7 +62,13 @@ def greedy_search(boxes: BoxWires, gains: Wire, weights: Sequence[Wire], table: 
         gains, barred = _choose(gains, barred, act, left(barred), search.floor, lambda best: rows[best] >= 0)
         return ((gains + barred).max() > search.floor) & (left(barred) > 0), gains, barred
 
-    gains, barred = repeat(at_any_distance, (gains, spread(0.0, boxes.count)), boxes.count)
+    # In OpenCV, a loop that takes no turn spoils the next call.
+    start = gains, gains * 0.0
+    gains, barred = either_of(
+        gains.max() > search.floor,
+        lambda: [x.reshape(-1) for x in repeat(at_any_distance, start, boxes.count)],
+        lambda: [x.reshape(-1) for x in start],
+    )
     if search.reach >= _EVERY_BOX:
         return gains
 
@@ -108,13 +113,8 @@ def _effect(effects: Effects, row: Wire, gain: Wire, search: Search) -> Any:
 def _on_overlapped(boxes: BoxWires, weights: Sequence[Wire], table: PairTable, search: Search) -> tuple[Wire, Effects]:
     """Return a row for each box of those that it overlaps, and of its effects on them. Short rows end in zeros."""
     actors, targets = touching(boxes, boxes, same_class=False)
-    columns = positions(actors) - run_starts(changes_in(actors))
-    width, overlaps = columns.max() + 1, iou(boxes[actors].box, boxes[targets].box) > 0.0
-
-    def rows(values: Wire) -> Wire:
-        empty = spread(np.zeros((), values.dtype), boxes.count * width)
-        return scattered(empty, actors * width + columns, values).reshape(boxes.count, -1)
-
+    overlaps = iou(boxes[actors].box, boxes[targets].box) > 0.0
+    rows = partial(in_rows, owners=actors, count=boxes.count)
     effects = _effects(boxes, actors, targets, weights, table, search)
     return rows(targets), Effects(*(x if x is None else rows(x * overlaps) for x in effects))
 
@@ -152,9 +152,11 @@ def _pair_rows(boxes: BoxWires, actors: Wire, targets: Any, table: PairTable) ->
     """
     groups, class_count = numbered(boxes.labels), len(table.starts) - 1
     absent = groups.max() + 1
-    group_of = scattered(spread(absent, class_count + 1), np.minimum(boxes.labels, class_count), groups)
+    group_of = scattered(spread(absent, class_count + boxes.count), np.minimum(boxes.labels, class_count), groups)
     cells = group_of[table.chosen] * (absent + 1) + group_of[table.others]
-    rows = scattered(spread(0, (absent + 1) * (absent + 1)), cells, np.arange(len(table.others)) + 1)
+    rows = scattered(
+        spread(0, (absent + 1) * (absent + 1) + len(table.others)), cells, np.arange(len(table.others)) + 1
+    )
     return rows[groups[actors] * (absent + 1) + groups[targets]]
 
 

@@ -34,11 +34,12 @@ def survives(found: BoxWires, ious: np.ndarray, groups: Wire | None = None) -> W
         if threshold < 1:
             chosen = node(op.non_max_suppression, boxes, (member * own)[None], _EVERY_BOX, above, floats([0.5]))
             # The best box is always kept, and keeps this list from being empty.
-            chosen = concatenate([chosen[:, 2], [0]])
+            chosen = concatenate([chosen[:, 2], [0]])[: found.count]
             kept = scattered(kept, chosen, spread(1.0, chosen.side()))
         else:
             kept = kept + own
-    return kept > 0
+    # A box without area overlaps nothing, but OpenCV takes any two such boxes to be the same.
+    return (kept > 0) | (area(upright(found.box)) <= 0.0)
 
 
 def soft_nms(found: BoxWires, sigma: float, depth: Depth) -> BoxWires:
@@ -71,7 +72,7 @@ def clusters(found: BoxWires, threshold: float) -> tuple[BoxWires, Wire]:
         share = (found.places == home) * (scores[turn] / np.maximum(summed[home], TINY))
         return True, means + (edges[:, turn] - means) * share, summed, scattered(members, home, counts[turn], "add")
 
-    means, summed, members = repeat(step, (edges * 0.0, scores * 0.0, scores * 0.0), found.count)
+    means, summed, members = repeat(step, (edges * 0.0, scores * 0.0, spread(0.0, found.count)), found.count)
     return replace(found, box=four_rows(means), scores=summed), members
 
 
