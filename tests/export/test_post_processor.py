@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
+from altered import altered
 from exported import CASES, PINNED, assert_agree, images, in_onnxruntime, pinned, with_method
 from synthetic import made_up
 
@@ -81,8 +84,9 @@ def test_what_cannot_be_exported_is_refused(tmp_path, monkeypatch, cli, name, ar
 
 
 def test_a_max_margin_model_with_features_or_max_marginals_is_refused(tmp_path):
-    with_features, marginal = pinned("max-margin"), pinned("max-margin")
-    with_features.local_weights, marginal.ranking = np.tile(marginal.local_weights, 2), "max-marginal"
+    plain = pinned("max-margin")
+    with_features = altered(plain, scorer=replace(plain.fitted.scorer, local=np.tile(plain.fitted.scorer.local, 2)))
+    marginal = altered(plain, scorer=replace(plain.fitted.scorer, ranking="max-marginal"))
     for model, words in ((with_features, "fitted with features"), (marginal, "max-marginals")):
         with pytest.raises(BoxwiseError, match=words):
             model.set_rules().export(tmp_path / "post.onnx")

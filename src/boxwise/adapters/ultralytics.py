@@ -149,7 +149,7 @@ class _OnStart:
 
 def _head(backend: Any) -> Any:
     """Return the last layer of a PyTorch model, or None for an export."""
-    layers = getattr(getattr(backend, "model", None), "model", None)
+    layers: Any = getattr(getattr(backend, "model", None), "model", None)
     # TorchScript's modules cannot be indexed.
     return layers[-1] if type(layers).__name__ == "Sequential" else None
 

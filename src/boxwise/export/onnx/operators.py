@@ -71,7 +71,7 @@ def totals(values: Any, owners: Wire, count: Wire, reduction: str = "add") -> Wi
     """Return the sum, or with "max" the highest, of each owner's values, starting from 0. They lie as for `in_rows`."""
     reduced, places = GraphArray.sum if reduction == "add" else GraphArray.max, positions(owners)
     begins = changes_in(owners) | changes_in(places // _PIECE)
-    firsts = np.flatnonzero(begins | (places == 0))
+    firsts: Wire = np.flatnonzero(begins | (places == 0))
     pieces = reduced(in_rows(values.astype(FLOAT), begins.cumsum().astype(INT), firsts.side()), 1)
     result = reduced(in_rows(pieces, owners[firsts], count), 1)
     return result if reduction == "add" else np.maximum(result, 0.0)
