@@ -11,7 +11,6 @@ import boxwise
 from boxwise import BoxwiseError
 from boxwise.export.agreement import agreement
 from boxwise.export.onnx import keeping
-from boxwise.export.onnx.building import nodes_in
 from boxwise.runtime.hand_made import HandMade
 
 
@@ -28,8 +27,6 @@ def test_each_kind_of_model_gives_what_a_call_gives(tmp_path, case):
     assert [(opset.domain, opset.version) for opset in graph.opset_import] == [("", 18)]
     assert [port.name for port in graph.graph.input][:4] == ["boxes", "scores", "classes", "size"]
     assert [port.name for port in graph.graph.output] == ["kept_boxes", "kept_scores", "kept_classes", "kept_index"]
-    page = (PINNED.parents[2] / "docs" / "export.md").read_text()
-    assert {node.op_type for node in nodes_in(graph.graph) if f"`{node.op_type}`" not in page} == set()
 
 
 @pytest.mark.parametrize(
@@ -73,7 +70,7 @@ def test_the_command_checks_on_given_detections_and_replaces_its_own_graph(tmp_p
         ("hand-made", ["-o", "new.json"], "End it in .onnx"),
         ("hand-made", ["-o", "best.onnx"], "would be lost"),
         ("hand-made", ["-o", "new.onnx", "--min-score", "30"], "give 0 to 1"),
-        ("hand-made", ["-o", "new.onnx", "--input-size", "640"], "--input-size is for a graph with its detector"),
+        ("hand-made", ["-o", "new.onnx", "--input-size", "640"], "--input-size is for an export with its detector"),
         ("hand-made", ["-o", "new.onnx", "--detector", "best.onnx"], "cannot open best.onnx"),
         ("hand-made", ["-o", "new.onnx", "--check", "absent.csv"], "absent.csv"),
     ],

@@ -9,9 +9,9 @@ import boxwise
 from boxwise import BoxwiseError
 from boxwise.data.groups import Groups
 from boxwise.grouping import find_groups
+from boxwise.grouping.fitted import fitted_images, share_fitted_on
 from boxwise.grouping.sketch import Sketch, gaps
 from boxwise.metrics.ranking import Ranking, gain_interval
-from boxwise.runtime.summary import FittedImages
 
 
 def same_partition(ours, theirs):
@@ -147,6 +147,6 @@ def test_other_frames_of_a_fitted_scene_count_as_fitted():
     found, truth = named(found, truth, None)
     fitted = (clips < 2) & (np.arange(160) % 40 < 20)
     parts = found.take_images(fitted), truth.take_images(fitted)
-    memory = FittedImages.of(parts[1], find_groups(*parts))
-    assert memory.share_of(truth.take_images((clips < 2) & ~fitted)) == 1
-    assert memory.share_of(truth.take_images(clips >= 2)) == 0
+    memory = fitted_images(parts[1], find_groups(*parts))
+    assert share_fitted_on(memory, truth.take_images((clips < 2) & ~fitted)) == 1
+    assert share_fitted_on(memory, truth.take_images(clips >= 2)) == 0

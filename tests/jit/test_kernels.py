@@ -39,8 +39,9 @@ def test_scores_sort_as_a_stable_sort_does(scores):
 
 def run_small_kernel(cache, **variables):
     program = (
-        "import boxwise, numpy; boxwise.show_progress(); from boxwise.data.arrays import as_labels;"
-        "print(as_labels(numpy.array([3, 4]))); import sys; print(boxwise.__file__, file=sys.stderr)"
+        "import boxwise, numpy; boxwise.show_progress(); from boxwise.data.arrays import first_bad_row;"
+        "print(first_bad_row(numpy.zeros((2, 4), 'f4'), numpy.float32([1, 9]), 0.0, 1.0));"
+        "import sys; print(boxwise.__file__, file=sys.stderr)"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)} | variables
     return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=True)
@@ -57,7 +58,7 @@ def test_a_damaged_kernel_is_compiled_again(tmp_path, damage):
     for file in tmp_path.glob("boxwise/*"):
         file.write_bytes(damage(file.read_bytes()))
     mended = run_small_kernel(tmp_path)
-    assert mended.stdout == "[3 4]\n" and "Compiling" in mended.stderr
+    assert mended.stdout == "1\n" and "Compiling" in mended.stderr
     assert "Compiling" not in run_small_kernel(tmp_path).stderr
 
 
@@ -67,13 +68,13 @@ def test_kernels_compile_and_are_cached_when_imported_from_a_zip(tmp_path):
         for source in package.rglob("*.py"):
             file.write(source, source.relative_to(package.parent))
     first, second = (run_small_kernel(tmp_path, PYTHONPATH=str(tmp_path / "library.zip")) for _ in range(2))
-    assert first.stdout == second.stdout == "[3 4]\n"
+    assert first.stdout == second.stdout == "1\n"
     assert "library.zip" in second.stderr and "Compiling" not in second.stderr
 
 
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()
-    assert run_small_kernel(tmp_path / "file").stdout == "[3 4]\n"
+    assert run_small_kernel(tmp_path / "file").stdout == "1\n"
 
 
 def test_import_and_help_load_nothing_heavy():
@@ -86,14 +87,15 @@ def test_import_and_help_load_nothing_heavy():
 
 def test_a_kernel_that_another_process_compiles_meanwhile_is_not_compiled_here(tmp_path):
     (tmp_path / "user.py").write_text(
-        "import numpy\nfrom boxwise.data.arrays import as_labels\ndef use(): return as_labels(numpy.array([3, 4]))"
+        "import numpy\nfrom boxwise.data.arrays import first_bad_row\n"
+        "def use(): return first_bad_row(numpy.zeros((2, 4), 'f4'), numpy.float32([1, 9]), 0.0, 1.0)"
     )
     program = (
         "import boxwise, user; from boxwise._jit.compiling import compiled_aside; from boxwise.data import arrays\n"
-        "boxwise.show_progress()\nwith compiled_aside(arrays._all_fit, user.use): print(user.use())"
+        "boxwise.show_progress()\nwith compiled_aside(arrays.first_bad_row, user.use): print(user.use())"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "BOXWISE_THREADS": "2"}
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    assert (done.stdout, done.stderr) == ("[3 4]\n", "")
+    assert (done.stdout, done.stderr) == ("1\n", "")

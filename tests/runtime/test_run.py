@@ -2,12 +2,12 @@
 
 import copy
 import pickle
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from numba.core.runtime import _nrt_python, rtsys
 
 import boxwise
 from boxwise._jit.workspace import NO_ROOM, SMALLEST_WORKSPACE
@@ -55,11 +55,16 @@ def test_an_output_that_is_too_small_is_an_error(case):
     assert bare_call(*case, np.empty(1 << 22, np.uint8), 3)[0] == run.NO_CAPACITY
 
 
-def test_it_calls_nothing_that_allocates(case):
-    bare_call(*case, np.empty(1 << 22, np.uint8), 3)
-    for compiled in run._run_images.overloads.values():
-        code = compiled.library.serialize_using_object_code()[2][0]
-        assert b"numba_adapt_ndarray" in code and not re.search(rb"NRT_(MemInfo|Alloc)|malloc", code)
+def test_it_allocates_nothing(case):
+    def allocations(call):
+        call()
+        before = rtsys.get_allocation_stats().alloc
+        call()
+        return rtsys.get_allocation_stats().alloc - before
+
+    _nrt_python.memsys_enable_stats()
+    assert allocations(lambda: boxwise.nms(case[1].boxes, case[1].scores)) > 0
+    assert allocations(lambda: bare_call(*case, np.empty(1 << 22, np.uint8), 1000)) == 0
 
 
 def test_the_input_stays_as_it_was(case):

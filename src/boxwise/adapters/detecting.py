@@ -51,7 +51,7 @@ def detect(
 ) -> Detections:
     """Return a detector's raw boxes for a folder of images, a list of files, or a `data.yaml`'s split.
 
-    The detector is an ONNX export, Ultralytics' weights, or a Hugging Face folder or name. With a boxwise `model`,
+    The detector is an ONNX export, Ultralytics' weights or export, or a Hugging Face model. With a boxwise `model`,
     or its path, return what that keeps of the boxes. Further keywords, such as `min_score` and `if_unlike`,
     go to the model. A graph from `boxwise export --detector` gives its final boxes, and takes no model.
 

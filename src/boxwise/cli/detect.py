@@ -39,7 +39,7 @@ def names_in(class_names: str | None) -> dict[int, str] | None:
 def command(
     detector: Annotated[
         Path,
-        typer.Argument(metavar="DETECTOR", help="An ONNX export, Ultralytics' .pt, or a Hugging Face folder or name."),
+        typer.Argument(metavar="DETECTOR", help="An ONNX file, Ultralytics' .pt or export, or a Hugging Face model."),
     ],
     images: Annotated[Path, typer.Argument(metavar="IMAGES", help="A folder of images, one image, or a data.yaml.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write; the name sets the format.")],

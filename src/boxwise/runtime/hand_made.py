@@ -12,7 +12,7 @@ from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
 from boxwise.data.sources import MAX_SOURCES
 from boxwise.ops.suppress import one_iou
-from boxwise.runtime.methods import Merge, Methods, Suppression
+from boxwise.runtime.methods import Merging, Methods, Suppression
 from boxwise.runtime.run import Chosen, Runner, Stages, in_spans
 
 Method = Literal["nms", "agnostic", "soft"]
@@ -77,7 +77,7 @@ class HandMade:
 
     def _numbers(self, merges: bool) -> Suppression:
         weights = np.array(self.weights or [1] * MAX_SOURCES, np.float32)
-        merge = Merge(weights, float(self.seam), float(self.tiles), float(self.fuse or 0)) if merges else None
+        merge = Merging(weights, float(self.seam), float(self.tiles), float(self.fuse or 0)) if merges else None
         soft = self.method == "soft"
         numbers = float(self.setting * soft), float(self.vote or 0), bool(self.fuse)
         return Suppression(

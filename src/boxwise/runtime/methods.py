@@ -14,7 +14,7 @@ from boxwise.ops.suppress import nms_rows, soft_nms_rows, voted
 from boxwise.runtime.calibration import gain_of
 
 
-class Merge(NamedTuple):
+class Merging(NamedTuple):
     """`HandMade`'s settings for sources and windows. Each source has a weight."""
 
     weights: np.ndarray
@@ -31,7 +31,7 @@ class Suppression(NamedTuple):
     sigma: float
     vote: float
     fuses: bool
-    merge: Merge | None
+    merge: Merging | None
 
 
 class Methods(NamedTuple):
@@ -44,7 +44,7 @@ class Methods(NamedTuple):
 
 
 @stage
-def _weighed(merge: Merge, work: Workspace, found: ImageBoxes) -> ImageBoxes:
+def _weighed(merge: Merging, work: Workspace, found: ImageBoxes) -> ImageBoxes:
     """Return the boxes that take part, with the factors in their scores."""
     count, heard, size = 0, False, size_seen(found.windows, found.size)
     places, scores = empty(work, len(found.scores), np.int64), empty(work, len(found.scores), np.float32)
@@ -61,7 +61,7 @@ def _weighed(merge: Merge, work: Workspace, found: ImageBoxes) -> ImageBoxes:
 
 
 @stage
-def _fused(merge: Merge, work: Workspace, ious: np.ndarray, limit: int, found: ImageBoxes) -> ImageBoxes:
+def _fused(merge: Merging, work: Workspace, ious: np.ndarray, limit: int, found: ImageBoxes) -> ImageBoxes:
     """Fuse what NMS keeps within each source. One without a box counts as missing, as when it is not run."""
     groups, present = empty(work, len(found.labels), np.int32), 0
     for at in range(len(groups)):

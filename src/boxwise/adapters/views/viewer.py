@@ -22,7 +22,7 @@ class Viewer:
     It may be called from several threads.
 
     Args:
-        detector: an ONNX export, Ultralytics' weights, a Hugging Face folder or name, a `Detector` or a `Slicer`.
+        detector: an ONNX export, Ultralytics' weights or export, a Hugging Face model, a `Detector` or a `Slicer`.
         model: a model or its path.
         views: some of the model's views, such as "flip" or "none", to save time.
         tile_size, overlap: in place of those that it was fitted with.

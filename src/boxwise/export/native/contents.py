@@ -13,7 +13,7 @@ from boxwise.adapters.onnx.detector import Detector
 from boxwise.data.classes import id_table
 from boxwise.data.origin import WHOLE
 from boxwise.export.feeds import labels_by_source
-from boxwise.export.native.entries import BuiltIn, Place, Tensors
+from boxwise.export.native.entries import BuiltIn, TableStart, Tensors
 from boxwise.runtime.calibration import Cut
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.hand_made import HandMade
@@ -96,12 +96,12 @@ def _tensors_of(detector: "Detector", pointer_bytes: int) -> tuple[Tensors, list
     rows = len(proposals.boxes)
     for table in proposals.tables:
         if table is None:
-            places.append(Place(-1, 0))
+            places.append(TableStart(-1, 0))
             continue
         at = int(np.searchsorted(starts, table.flat[0], "right")) - 1
         name, first = list(blank)[at], table.strides[0] == table.itemsize
         widths[name] = blank[name].size // rows, first
-        places.append(Place(list(widths).index(name), int(table.flat[0] - starts[at]) // (rows if first else 1)))
+        places.append(TableStart(list(widths).index(name), int(table.flat[0] - starts[at]) // (rows if first else 1)))
     shapes, needed_rows = np.array(list(widths.values()), np.int64), rows if proposals.grid else 0
     reading = needed_rows, layout.classes, layout.in_shares, pointer_bytes // 4
     return Tensors(proposals.form, shapes, tuple(places), *reading), list(widths)

@@ -50,7 +50,7 @@ class BuiltIn(NamedTuple):
     most_proposals: int
 
 
-class Place(NamedTuple):
+class TableStart(NamedTuple):
     """Where a table of `Head` lies: in which of the tensors, or −1, and from which column on."""
 
     tensor: int
@@ -69,7 +69,7 @@ class Tensors(NamedTuple):
 
     form: Form
     widths: np.ndarray
-    places: tuple[Place, ...]
+    places: tuple[TableStart, ...]
     rows: int
     class_count: int
     in_shares: bool
@@ -165,7 +165,7 @@ def run_sources(
 
 
 @inlined
-def _columns(detector: Tensors, tensors: int, place: Place) -> tuple[Strided, int, bool]:
+def _columns(detector: Tensors, tensors: int, place: TableStart) -> tuple[Strided, int, bool]:
     """Return a table's columns, its count of rows, and whether the caller says that it holds shares."""
     if place.tensor < 0:
         return Strided(0, 0, 0, 0, np.float32(1), np.float32(0)), 0, False
