@@ -87,12 +87,12 @@ def test_import_and_help_load_nothing_heavy():
 
 def test_a_kernel_that_another_process_compiles_meanwhile_is_not_compiled_here(tmp_path):
     (tmp_path / "user.py").write_text(
-        "import numpy\nfrom boxwise.data.arrays import first_bad_row\n"
-        "def use(): return first_bad_row(numpy.zeros((2, 4), 'f4'), numpy.float32([1, 9]), 0.0, 1.0)"
+        "import numpy\ndef example(): return numpy.zeros((2, 4), 'f4'), numpy.float32([1, 9]), 0.0, 1.0"
     )
     program = (
         "import boxwise, user; from boxwise._jit.compiling import compiled_aside; from boxwise.data import arrays\n"
-        "boxwise.show_progress()\nwith compiled_aside(arrays.first_bad_row, user.use): print(user.use())"
+        "boxwise.show_progress()\nwith compiled_aside(arrays.first_bad_row, user.example):\n"
+        "    print(arrays.first_bad_row(*user.example()))"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "BOXWISE_THREADS": "2"}
     done = subprocess.run(

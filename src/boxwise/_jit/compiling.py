@@ -133,11 +133,12 @@ class _KernelCompiler(_StepCompiler):
 class _Kernel(CPUDispatcher):
     # What other kernels take it for.
     _numba_type_: Any = None
-    compiled_by: subprocess.Popen | None = None
+    # The argument types that another process is compiling it for, and that process.
+    aside: tuple[tuple, subprocess.Popen] | None = None
 
     def compile(self, signature: Any) -> Any:
-        if self.compiled_by is not None:
-            self.compiled_by.wait()
+        if self.aside and self.aside[0] == signature:
+            self.aside[1].wait()
         # The compiler makes millions of objects that live until it ends. Looking through them is wasted.
         collecting = gc.isenabled()
         gc.disable()
@@ -168,18 +169,19 @@ def entry_of(function: Any, *example: Any) -> Callable[..., Any]:
 
 
 @contextmanager
-def compiled_aside(slow: Any, use: Callable[[], Any]) -> Iterator[None]:
-    """If the kernel `slow` is not cached, let another process compile it meanwhile, by calling `use`.
+def compiled_aside(slow: Any, example: Callable[[], tuple]) -> Iterator[None]:
+    """If the kernel `slow` is not cached, let another process compile it for `example`'s arguments meanwhile.
 
     Numba compiles on one core. This is for commands only: inside another program, `sys.executable` may not be Python.
     """
     if slow.overloads or thread_count() < 2 or not slow._cache.is_empty():
         yield
         return
-    program = f"import sys; sys.path[:] = sys.argv[1:]; import {use.__module__} as home; home.{use.__name__}()"
+    imports = "; ".join(f"from {each.__module__} import {each.__name__}" for each in (entry_of, slow, example))
+    program = f"import sys; sys.path[:] = sys.argv[1:]; {imports}; entry_of({slow.__name__}, *{example.__name__}())"
     silent = subprocess.DEVNULL
     with subprocess.Popen([sys.executable, "-c", program, *sys.path], stdout=silent, stderr=silent) as process:
-        slow.compiled_by = process
+        slow.aside = tuple(map(slow.typeof_pyval, example())), process
         try:
             yield
         finally:

@@ -107,6 +107,19 @@ def _output(capacity: int) -> tuple[np.ndarray, ...]:
     return tuple(np.empty(*each) for each in shapes)
 
 
+def _arrays(batch: Batch) -> tuple[np.ndarray, ...]:
+    boxes, scores, ids, offsets, sizes, _, sources, windows = batch
+    return (
+        plain(boxes, FLOAT32),
+        plain(scores, FLOAT32),
+        plain(ids, INT64),
+        plain(offsets, INT64),
+        plain(sizes, FLOAT32),
+        NO_SOURCES if sources is None else plain(sources, INT64),
+        NO_WINDOWS if windows is None else plain(windows, FLOAT32),
+    )
+
+
 class _Room(local):
     """What each thread runs in. It starts large enough for most images."""
 
@@ -126,17 +139,7 @@ class Runner:
 
     def __call__(self, batch: Batch, intake: Intake, cut: Cut) -> Chosen:
         """The batch's labels may be ids, as `intake` says."""
-        boxes, scores, ids, offsets, sizes, _, sources, windows = batch
-        arrays = (
-            plain(boxes, FLOAT32),
-            plain(scores, FLOAT32),
-            plain(ids, INT64),
-            plain(offsets, INT64),
-            plain(sizes, FLOAT32),
-            NO_SOURCES if sources is None else plain(sources, INT64),
-            NO_WINDOWS if windows is None else plain(windows, FLOAT32),
-        )
-        memory, output = _room.both
+        arrays, offsets, (memory, output) = _arrays(batch), batch.offsets, _room.both
         if self._entry is None:
             self._entry = entry_of(_run_images, memory, self.stages, intake, cut, arrays, output)
         while (count := self._entry(memory, self.stages, intake, cut, arrays, output)) < 0:
@@ -197,10 +200,11 @@ def trace_of(
 
 def compiling_meanwhile() -> AbstractContextManager[None]:
     """The learned model's kernel is half of all that a first fit compiles, and the last that it needs."""
-    return compiled_aside(_run_images, _run_on_nothing)
+    return compiled_aside(_run_images, _learned_example)
 
 
-def _run_on_nothing() -> None:
+def _learned_example() -> tuple:
     network, one = Network.linear(1, 1, np.zeros(1)), np.zeros(1, np.float32)
     weights = Weights(one, np.zeros(1, np.int64), one, network, network, PairTable.empty(0))
-    learned_runner(weights, 1).ranked(Batch(NO_WINDOWS, one, one, np.zeros(1, np.int64), NO_WINDOWS), 0)
+    batch, (memory, output) = Batch(NO_WINDOWS, one, one, one, NO_WINDOWS), _room.both
+    return memory, learned_runner(weights, 1).stages, Intake(), uncut(0), _arrays(batch), output
