@@ -2,8 +2,8 @@
 
 python -m benchmarks.deployed MODEL DETECTOR.onnx DETECTOR-NMS.onnx DATA.yaml FOLDER speed|val|bare [--images N]
 
-The detectors are Ultralytics' exports without and with nms=True. The data set's test split is used. FOLDER keeps the
-graphs from one run to the next.
+The second detector is the one to time against: Ultralytics' export with nms=True, or the plain one again. The data
+set's test split is used. FOLDER keeps the graphs from one run to the next.
 """
 
 import argparse
@@ -74,7 +74,7 @@ def speed(given, model, photos):
     sessions = [open_session(path, 1) for path in (given.folder / "whole.onnx", given.with_nms)]
     feeds = [{"images": prepare(open_image(path))[0][None]} for path in photos]
     ours, theirs = best_times([lambda feed, session=session: session.run(None, feed) for session in sessions], feeds)
-    print(f"Whole graph {ours:.1f} ms, with Ultralytics' NMS {theirs:.1f} ms: {ours / theirs:.3f} ×")
+    print(f"Whole graph {ours:.1f} ms, {given.with_nms.name} {theirs:.1f} ms: {ours / theirs:.3f} ×")
     session, feed = open_session(given.folder / "post.onnx", 1), crowd(model)
     jobs = [lambda feed: session.run(None, feed), lambda feed: model(**feed, min_score=0.05, if_unlike="model")]
     ours, theirs = best_times(jobs, [feed])
