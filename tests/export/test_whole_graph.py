@@ -80,7 +80,7 @@ def in_8_bits(path):
     feeds = iter([fed(path, picture((128, 128), (0, 0, 128, 128)))])
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
     # As in a real export, the head stays in floats: one scale cannot hold both pixels and scores.
-    quantize_static(onnx.load(path), path, reader, op_types_to_quantize=["Conv"])
+    quantize_static(path, path, reader, op_types_to_quantize=["Conv"])
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}
 
 
