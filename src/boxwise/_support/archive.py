@@ -12,7 +12,7 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath, staged
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_HEADER_BYTES = 256 << 20
 _HEADER = "header.json"

@@ -45,11 +45,15 @@ class Kept(_KeptColumns):
     def __reversed__(self) -> Iterator[np.ndarray]:
         return iter(self[::-1])
 
+    def _shown(self) -> Iterable[tuple[str, np.ndarray]]:
+        return ("class", self.classes), ("index", self.index)
+
     def __repr__(self) -> str:
-        shown = zip(*(column[:_ROWS_SHOWN].tolist() for column in self), strict=True)
-        rows = [(key, row, f"{score:.3f}", *(f"{edge:.1f}" for edge in box)) for box, score, key, row in shown]
-        lines = [f"Kept: {counted(len(self), 'box', 'boxes')}"]
-        lines += [table(("class", "index", "score", "x1", "y1", "x2", "y2"), rows)] * bool(rows)
+        names, keys = zip(*self._shown(), strict=True)
+        shown = zip(*(column[:_ROWS_SHOWN].tolist() for column in (self.boxes, self.scores, *keys)), strict=True)
+        rows = [(*own, f"{score:.3f}", *(f"{edge:.1f}" for edge in box)) for box, score, *own in shown]
+        lines = [f"{type(self).__name__}: {counted(len(self), 'box', 'boxes')}"]
+        lines += [table((*names, "score", "x1", "y1", "x2", "y2"), rows)] * bool(rows)
         return "\n".join(lines + [f"and {len(self) - len(rows):,} more"] * (len(self) > len(rows)))
 
 

@@ -322,15 +322,23 @@ class Detections(BoxSet):
         origin: what is known of the detector.
         read_with: the options that they were read with.
         numberings: where joined sources have different classes, each one's map from its own keys to the names here.
+        context: the frames of the same videos that `pair` found no labels for, named as the truth would name them.
+            With other classes, it is dropped.
     """
 
     scores: np.ndarray
     origin: Origin = field(default_factory=Origin)
     read_with: ReadWith = field(default_factory=ReadWith)
     numberings: dict[str, dict[str, str]] = field(default_factory=dict)
+    context: "Detections | None" = None
     source: str = "the detections"
 
     _COLUMNS: ClassVar[dict[str, type]] = BoxSet._COLUMNS | {"scores": np.float32}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.context is not None and self.context.classes != self.classes:
+            object.__setattr__(self, "context", None)
 
     def _check_values(self) -> None:
         super()._check_values()

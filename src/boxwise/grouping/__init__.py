@@ -9,11 +9,13 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import setting
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.groups import Groups
+from boxwise.data.timeline import Timeline
 from boxwise.grouping.families import Kinship, Names, numbered
 from boxwise.grouping.given import given_groups
 from boxwise.grouping.likeness import Likeness, components, copy_weights
 from boxwise.grouping.sketch import Sketch
 from boxwise.grouping.stretches import in_time, stretches
+from boxwise.runtime.video.footage import is_video
 
 # "auto", "off", a column, a regular expression over the images' names, or a mapping from each image to its group.
 Grouping = str | Mapping[Any, Any]
@@ -46,6 +48,9 @@ def find_groups(found: Detections | None, truth: Truth, groups: Grouping = "auto
         heeded = certain | ~np.isin(links, list(kinship.keys)).all(axis=0)
         of_image = components(count, np.hstack([links[:, heeded], _chained(kinship.of_image)]))
         bases = kinship.bases + ("the likeness of their boxes",) * bool(of_image.max() < kinship.of_image.max())
+        if found is not None and is_video(found):
+            by_video = components(count, np.hstack([_chained(of_image), _chained(Timeline.of(truth.images).sequences)]))
+            of_image, bases = (by_video, ("video",)) if by_video.max() < of_image.max() else (of_image, bases)
         basis = "by " + " and ".join(bases) if bases else ""
     else:
         of_image, basis = given_groups(groups, found, truth)

@@ -18,7 +18,7 @@ from boxwise.data.detections import Catalog, Detections, ReadWith, Truth
 from boxwise.data.origin import Origin
 from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
-from boxwise.runtime.call import as_batch, call
+from boxwise.runtime.call import as_batch, chosen_in
 from boxwise.runtime.file import from_archive, save
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.hand_made import HandMade
@@ -31,6 +31,7 @@ from boxwise.runtime.summary import Summary
 
 if TYPE_CHECKING:
     from boxwise.grouping import Grouping
+    from boxwise.runtime.video.live import Video
     from boxwise.training.fitting import Learning
     from boxwise.training.lesson import Lesson
 
@@ -159,9 +160,15 @@ class LayoutModel(ABC):
         self._rules = rules
         return self
 
-    def operating_point(self, goal: str, of_class: ClassKey | None = None) -> OperatingPoint:
-        """Return the threshold for "best F1", "precision at least P" or "recall at least R", overall or for a class."""
-        return self.fitted.counts.point(goal, None if of_class is None else self.fitted.class_map.label(of_class))
+    def operating_point(
+        self, goal: str, of_class: ClassKey | None = None, *, lookahead: int | None = None
+    ) -> OperatingPoint:
+        """Return the threshold for "best F1", "precision at least P" or "recall at least R", overall or for a class.
+
+        With a `lookahead`, 0 included, it is the one for video.
+        """
+        fitted = self.fitted if lookahead is None else self.fitted.on_video(lookahead)
+        return fitted.counts.point(goal, None if of_class is None else fitted.class_map.label(of_class))
 
     def __call__(
         self,
@@ -193,7 +200,34 @@ class LayoutModel(ABC):
             if_unlike: "model" turns off the refusal of input that cannot be right, and the warning of a mismatch.
         """
         cut = self.fitted.cut(min_score, max_boxes, operating_point, per_class)
-        return call(self.fitted, cut, boxes, scores, classes, size, features, sources, windows, if_unlike)
+        kept, classes, _ = chosen_in(
+            self.fitted, cut, boxes, scores, classes, size, features, sources, windows, if_unlike
+        )
+        return Kept(kept.boxes, kept.scores, classes, kept.rows)
+
+    def video(
+        self,
+        *,
+        lookahead: int = 0,
+        carry: bool = True,
+        min_score: float | None = None,
+        max_boxes: int | None = None,
+        operating_point: str | None = None,
+        per_class: bool = False,
+        if_unlike: str = "stop",
+    ) -> "Video":
+        """Return an object to call on each frame of one camera, with the options of a call. It adds track ids.
+
+        A model that was fitted on video also rescores and smooths the boxes, and carries missed objects.
+
+        Args:
+            lookahead: delay the output by so many frames, and use what they show.
+            carry: also return boxes for objects that the detector missed. Turn it off for masks or keypoints.
+        """
+        from boxwise.runtime.video.live import Video
+
+        keeping = {"min_score": min_score, "max_boxes": max_boxes, "operating_point": operating_point}
+        return Video(self.fitted, lookahead, carry, if_unlike, **keeping, per_class=per_class)
 
     def apply(
         self,
@@ -204,16 +238,21 @@ class LayoutModel(ABC):
         operating_point: str | None = None,
         per_class: bool = False,
         if_unlike: str = "stop",
+        video: bool | None = None,
+        lookahead: int = 0,
     ) -> Detections:
         """Post-process a data set, with the options of a call on one image. Extra columns follow their boxes.
 
         Args:
             if_unlike: what to do with another detector's boxes: "stop", use the tuned "nms", or use the "model".
+            video: whether the images are frames, which go through `video` and get the column `track`. By default
+                their names and boxes tell.
+            lookahead: as for `video`.
         """
         from boxwise.runtime.applying import apply
 
         keeping = {"min_score": min_score, "max_boxes": max_boxes, "operating_point": operating_point}
-        return apply(self.fitted, found, if_unlike, **keeping, per_class=per_class)
+        return apply(self.fitted, found, if_unlike, video, lookahead, **keeping, per_class=per_class)
 
     def labels_of(self, found: Detections) -> np.ndarray:
         """Return each box's position in `detector_classes`. A class that the model lacks gets one past the end."""

@@ -11,6 +11,7 @@ from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections, Truth
 from boxwise.pairing.boxes import refuse_misread_boxes
 from boxwise.pairing.classes import ClassLookup, Votes, require_same_classes, settle_classes
+from boxwise.pairing.context import context_of, context_places
 from boxwise.pairing.images import (
     ImageLookup,
     refuse_shuffled_images,
@@ -47,7 +48,9 @@ class Plan:
         sizes = with_sizes(self.truth, where, found.sizes).sizes
         pairing = self.classes.merge(found.classes)
         classes, labels = pairing.classes, np.array(pairing.places, np.int32)[self.truth.labels]
-        found = moved(found.respelled(classes, pairing=pairing), where, images=self.truth.images, sizes=sizes)
+        found = found.respelled(classes, pairing=pairing)
+        context = found.context if found.context is not None else context_of(found, self.truth, where)
+        found = moved(found, where, images=self.truth.images, sizes=sizes, context=context)
         truth = replace(self.truth, sizes=found.sizes, classes=classes, labels=labels, pairing=pairing)
         return in_pixels(found), truth
 
@@ -132,7 +135,8 @@ def _refuse_wrong_kinds(found: object, truth: object) -> None:
 
 def _image_doubts(found: Detections, truth: Truth, where: np.ndarray, astray: bool) -> list[str]:
     doubts = []
-    if len(strangers := np.flatnonzero((where < 0) & (found.counts > 0))):
+    strangers = np.flatnonzero((where < 0) & (found.counts > 0))
+    if len(strangers := np.setdiff1d(strangers, context_places(found, where))):
         doubts.append(
             f"{len(strangers):,} images of {found.source} ({some(found.images.take(strangers[:5]).keys)}) "
             f"are not in {truth.source}, and are left out."

@@ -13,21 +13,63 @@ from boxwise.data.batch import Batch
 from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Detections
 from boxwise.data.scales import are_probabilities
+from boxwise.data.sources import differs_within_images, sources_of
 from boxwise.ops.suppress import nms_images, one_iou
+from boxwise.runtime.calibration import Cut
 from boxwise.runtime.checks import IF_UNLIKE, falls_back, none_known
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.hand_made import HandMade
 from boxwise.runtime.run import Chosen, in_spans
 from boxwise.runtime.summary import Summary
+from boxwise.runtime.video.film import Film, has_shapes
+from boxwise.runtime.video.footage import is_video, parts_of
 
 _IMAGES_TO_JUDGE_BY = 20
 
 
-def apply(fitted: Fitted, found: Detections, if_unlike: str = "stop", **keeping: Any) -> Detections:
+def apply(
+    fitted: Fitted,
+    found: Detections,
+    if_unlike: str = "stop",
+    video: bool | None = None,
+    lookahead: int = 0,
+    **keeping: Any,
+) -> Detections:
     """Do what the model's `apply` says."""
     cut = fitted.cut(**keeping)
     if nms := stand_in(fitted, found, if_unlike):
-        return nms.apply(found, **keeping)
+        return nms.apply(replace(found, context=None), **keeping)
+    if not takes_as_video(found, video, lookahead):
+        return frame_by_frame(fitted, found, cut)[0]
+    feed, tracker = fitted.video_stages(lookahead, not has_shapes(found), **keeping)
+    film = Film.of(*zip(*(frame_by_frame(fitted, part, feed) for part in parts_in(fitted, found)), strict=True))
+    return film.tracked([(tracker, shot, film.own_images) for shot in film.shots()], lookahead)
+
+
+def takes_as_video(found: Detections, video: bool | None, lookahead: int) -> bool:
+    """Settle the option `video`."""
+    if video or (video is None and is_video(found)):
+        return True
+    if lookahead:
+        raise BoxwiseError(
+            f"{setting('lookahead')} is for video, and {found.source} is not taken for frames of one. "
+            f"Leave it out, or give {setting('video', True)}."
+        )
+    return False
+
+
+def parts_in(fitted: Fitted, found: Detections) -> list[Detections]:
+    """Return the detections and any context, which may still hold sources that were left out of the fit."""
+    parts = parts_of(found)
+    for at, part in enumerate(parts[1:], 1):
+        (names, index), wanted = sources_of(part), fitted.sources.names or sources_of(found).names
+        if index is not None and differs_within_images(part, index):
+            parts[at] = part.take(np.isin(names, wanted)[index])
+    return parts
+
+
+def frame_by_frame(fitted: Fitted, found: Detections, cut: Cut) -> tuple[Detections, np.ndarray]:
+    """Return what the model keeps of each image on its own, and the model's label for each box."""
     extras, found = found.extras, fitted.sources.settled(in_pixels(found))
     if not fitted.squash.slope and not are_probabilities(found.scores):
         raise BoxwiseError(
@@ -42,7 +84,8 @@ def apply(fitted: Fitted, found: Detections, if_unlike: str = "stop", **keeping:
             return chosen
 
         rows, boxes, scores, labels = in_spans(run_span, Batch.of(found, fitted.labels_of(found)))
-    return fitted.links.answer(replace(found, extras=extras), rows, labels, boxes=boxes, scores=scores)
+    bare = replace(found, extras=extras, context=None)
+    return fitted.links.answer(bare, rows, labels, boxes=boxes, scores=scores), labels
 
 
 def proposals_in(fitted: Fitted, found: Detections) -> Detections:

@@ -43,6 +43,10 @@ class Cut(NamedTuple):
 NO_FLOORS = np.full(1, -np.inf, np.float32)
 
 
+def rises(knots: np.ndarray) -> bool:
+    return bool(knots.shape[1] > 1 and np.all(np.diff(knots) > 0))
+
+
 def uncut(depth: int) -> Cut:
     return Cut(NO_FLOORS, 0, 0.0, depth, depth, finishes=False)
 
@@ -76,8 +80,14 @@ def calibrated(work: Workspace, gains: np.ndarray, knots: np.ndarray) -> np.ndar
 
 @step
 def finished(work: Workspace, knots: np.ndarray, cut: Cut, found: ImageBoxes) -> tuple[ImageBoxes, bool]:
+    """As `cut_down`, for boxes whose scores are gains."""
+    return cut_down(work, cut, found, calibrated(work, found.scores, knots))
+
+
+@step
+def cut_down(work: Workspace, cut: Cut, found: ImageBoxes, probabilities: np.ndarray) -> tuple[ImageBoxes, bool]:
     """Return the boxes that the cut keeps, best first, with probabilities. Also say if exempt ones fill the limit."""
-    probabilities, places = calibrated(work, found.scores, knots), empty(work, len(found.scores), np.int64)
+    places = empty(work, len(found.scores), np.int64)
     gains, passed, last = empty(work, len(places), np.float32), np.uint64(0), np.uint64(len(cut.floors) - 1)
     for at in range(len(places)):
         places[passed], gains[passed] = at, found.scores[at]

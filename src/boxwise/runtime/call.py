@@ -6,7 +6,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import one_of, setting
-from boxwise.data.arrays import Kept, as_array, checked, offsets_for, shaped, sizes_for
+from boxwise.data.arrays import as_array, checked, offsets_for, shaped, sizes_for
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Catalog
 from boxwise.runtime.calibration import Cut
@@ -18,7 +18,7 @@ from boxwise.runtime.run import BadInput, Chosen
 _NO_IDS = Intake().ids
 
 
-def call(
+def chosen_in(
     fitted: Fitted,
     cut: Cut,
     boxes: Any,
@@ -29,15 +29,15 @@ def call(
     sources: Any = None,
     windows: Any = None,
     if_unlike: str = "stop",
-) -> Kept:
-    """Do what a call of the model says."""
+) -> tuple[Chosen, np.ndarray, np.ndarray]:
+    """Do what a call of the model says. Return what it keeps, their classes, and the (1, 2) sizes."""
     batch, given = as_batch(fitted, boxes, scores, classes, size, features, sources, windows)
     intake = fitted.intake
     if batch.labels is not given:
         intake = intake._replace(ids=_NO_IDS)
     if if_unlike != "stop":
         intake = intake._replace(doubts=one_of("if_unlike", if_unlike, ("stop", "model")) == "stop")
-    rows, boxes, scores, labels = run_image(fitted, batch, intake, cut)
+    chosen = run_image(fitted, batch, intake, cut)
     if intake.doubts and len(given):
         if given.item(0) not in fitted.links.class_map.keys:
             _refuse_unknown_classes(fitted, given)
@@ -45,7 +45,7 @@ def call(
             seen = fitted.sources.one_image(batch)
             names = None if seen.sources is None else np.array(fitted.sources.names)[seen.sources]
             fitted.watch.see(*seen[:3], names, seen.windows)
-    return Kept(boxes, scores, fitted.links.classes_of(labels, given, rows), rows)
+    return chosen, fitted.links.classes_of(chosen.labels, given, chosen.rows), batch.sizes
 
 
 def as_batch(

@@ -16,6 +16,7 @@ from boxwise._support.settings import either
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, ReadWith
 from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
+from boxwise.runtime.calibration import rises
 from boxwise.runtime.checks import Fingerprint
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.hand_made import HandMade
@@ -25,6 +26,7 @@ from boxwise.runtime.operating import HeldOutCounts
 from boxwise.runtime.relations import PairTable
 from boxwise.runtime.rules import Rules
 from boxwise.runtime.summary import FittedImages, Summary
+from boxwise.runtime.video.record import Tracking
 
 Model = TypeVar("Model")
 
@@ -67,18 +69,18 @@ def save(fitted: Fitted, path: AnyPath) -> None:
         fitted.read_with,
     )
     settings, arrays = fitted.scorer.saved()
-    arrays |= fitted.links.arrays() | {"calibration": fitted.knots, "pair_counts": fitted.pair_counts}
+    video, video_arrays = fitted.tracking.saved()
+    arrays |= video_arrays | fitted.links.arrays() | {"calibration": fitted.knots, "pair_counts": fitted.pair_counts}
     arrays |= fitted.table.arrays() | fitted.counts.arrays() | fitted.images.arrays()
     kind = "learned" if isinstance(fitted.scorer, Weights | HandMade) else "max-margin"
-    write_archive(path, Archive(kind, msgspec.to_builtins(header) | {"settings": settings}, arrays))
+    write_archive(path, Archive(kind, msgspec.to_builtins(header) | {"settings": settings, "video": video}, arrays))
 
 
 def from_archive(archive: Archive) -> Fitted:
     """Take back what `save` wrote, checking all that kernels rely on."""
     header = msgspec.convert(archive.header, _Header)
     count, knots = len(header.classes), archive.array("calibration", np.float64, 2, None)
-    rising = knots.shape[1] > 1 and np.all(np.diff(knots) > 0)
-    if not (count and rising and 1 <= header.max_boxes <= 2 * MAX_BOXES_PER_IMAGE):
+    if not (count and rises(knots) and 1 <= header.max_boxes <= 2 * MAX_BOXES_PER_IMAGE):
         raise ValueError("its classes, calibration or box limit make no sense")
     links: Links = NoLinks(header.classes, header.evidence.bare_ids, header.read_with.class_names)
     if header.links:
@@ -93,6 +95,7 @@ def from_archive(archive: Archive) -> Fitted:
         knots=knots,
         max_boxes=header.max_boxes,
         keep_other_classes=header.keep_other_classes,
+        tracking=Tracking.from_archive(archive, count),
         summary=header.summary,
         counts=HeldOutCounts.from_archive(archive, count),
         pair_counts=archive.array("pair_counts", np.int64, len(table.others), 7),

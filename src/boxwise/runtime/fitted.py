@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.settings import number, setting
+from boxwise._support.settings import number, setting, whole_number
 from boxwise.data.batch import Batch
 from boxwise.data.classes import ClassMap
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, ReadWith
@@ -27,6 +27,9 @@ from boxwise.runtime.relations import PairTable
 from boxwise.runtime.rules import Rules, RuleTable
 from boxwise.runtime.run import Chosen, Runner, Stages
 from boxwise.runtime.summary import FittedImages, Summary
+from boxwise.runtime.video.record import Tracking
+from boxwise.runtime.video.stage import Tracker
+from boxwise.runtime.video.state import MOST_LOOKAHEAD
 
 if TYPE_CHECKING:
     from boxwise.runtime.linear import Linear
@@ -47,6 +50,7 @@ class Fitted:
         knots: the calibration.
         max_boxes: how many boxes it keeps for each image when given no threshold or limit. Likely ones come on top.
         keep_other_classes: whether classes that `catalog` lacks go through NMS, and are not dropped.
+        tracking: the stage for video.
         pair_counts: (pairs, 7) how many examples stand behind each of the table's first seven weights.
     """
 
@@ -58,6 +62,7 @@ class Fitted:
     knots: np.ndarray
     max_boxes: int
     keep_other_classes: bool
+    tracking: Tracking = field(default_factory=Tracking)
 
     summary: Summary
     counts: HeldOutCounts
@@ -172,6 +177,23 @@ class Fitted:
         except TypeError:
             # An array or a tensor cannot be remembered.
             return self._cut(min_score, max_boxes, operating_point, per_class)
+
+    def on_video(self, lookahead: int) -> "Fitted":
+        """Return it with the operating points that hold on video."""
+        if whole_number("lookahead", lookahead, 0) > MOST_LOOKAHEAD:
+            raise BoxwiseError(f"{setting('lookahead')} is {lookahead}. Give {MOST_LOOKAHEAD} frames at most.")
+        outlook = self.tracking.outlook(lookahead)
+        return replace(self, counts=outlook.counts) if outlook else self
+
+    def video_stages(self, lookahead: int = 0, carry: bool = True, **keeping: Any) -> tuple[Cut, Tracker]:
+        """Check the options. Return the cut for `run`, which leaves weak boxes to confirm tracks, and what follows."""
+        cut, usual = self.on_video(lookahead).cut(**keeping), self.cut()
+        limit, exempt = max(cut.limit, usual.limit), cut.exempt
+        if cut.limit == MAX_BOXES_PER_IMAGE:
+            limit, exempt = usual.limit, min(LIKELY, float(cut.floors.min()))
+        outlook = self.tracking.outlook(lookahead)
+        tracker = Tracker(self.tracking.linker, outlook and outlook.rescorer, self.rule_table, cut, bool(carry))
+        return cut._replace(floors=usual.floors, limit=limit, exempt=exempt), tracker
 
     @cached_property
     def _cuts(self) -> Callable[..., Cut]:

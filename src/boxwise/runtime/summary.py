@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, field
 import numpy as np
 
 from boxwise._support.archive import Archive
-from boxwise._support.text import printable, table
+from boxwise._support.text import counted, printable, table
 from boxwise.runtime.hand_made import HandMade
 
 
@@ -25,6 +25,25 @@ class Gain:
 class Figures:
     ap: float
     ap50: float
+
+
+@dataclass(frozen=True)
+class VideoFigures:
+    """How the video stage did with so many frames of lookahead. `gain` is over the model frame by frame."""
+
+    lookahead: int
+    figures: Figures
+    gain: Gain
+    # One that gained nothing is left out of the model.
+    kept: bool
+
+    @property
+    def name(self) -> str:
+        return f"{counted(self.lookahead, 'frame', 'frames')} ahead" if self.lookahead else "live"
+
+    def __str__(self) -> str:
+        ap, low, high = (f"{100 * figure:+.2f}" for figure in astuple(self.gain)[:3])
+        return f"{ap} AP {self.name} ({low} to {high}){'' if self.kept else ', which is not used'}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +75,7 @@ class Summary:
     linking: str = ""
     # As `Referee` counts them. They say how far a difference in AP can be trusted.
     steady_objects: float = 0.0
+    video: tuple[VideoFigures, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -72,7 +92,8 @@ class Summary:
         rows = (
             ("tuned NMS", self.tuned_nms, self.nms_figures),
             ("best hand-made", self.best_hand_made, self.hand_made_figures),
-            ("boxwise", "", self.model_figures),
+            ("boxwise", "frame by frame" * bool(self.video), self.model_figures),
+            *(("boxwise", each.name, each.figures) for each in self.video),
         )
         cells = ((name, method, f"{100 * both.ap:.2f}", f"{100 * both.ap50:.2f}") for name, method, both in rows)
         ap, low, high, ap50, low50, high50 = (f"{100 * figure:+.2f}" for figure in astuple(self.gain))
@@ -83,6 +104,7 @@ class Summary:
             table(("method", "setting", "AP", "AP50"), cells, text_columns=2),
             f"\nGain over tuned NMS: {ap} AP (95% interval {low} to {high}) and {ap50} AP50 ({low50} to {high50}).",
             self.verdict,
+            f"Over frame by frame, time adds {'; '.join(map(str, self.video))}." * bool(self.video),
             self.grouping,
             self.choice,
         )

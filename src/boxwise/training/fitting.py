@@ -1,6 +1,6 @@
 """From detections and truth to a `Fitted`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,9 +15,8 @@ from boxwise.data.scales import Squash
 from boxwise.data.source_map import SourceMap
 from boxwise.grouping import Grouping, find_groups
 from boxwise.grouping.fitted import fitted_images
-from boxwise.metrics.matching import match
 from boxwise.pairing.coco_classes import COCO_NAMES
-from boxwise.runtime.calibration import UNCALIBRATED, as_gains, calibrated
+from boxwise.runtime.calibration import UNCALIBRATED, as_gains
 from boxwise.runtime.checks import Fingerprint
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.hand_made import HandMade
@@ -28,7 +27,7 @@ from boxwise.runtime.links import Links, NoLinks
 from boxwise.runtime.operating import HeldOutCounts
 from boxwise.runtime.rules import Rules, RuleTable, blamed
 from boxwise.runtime.summary import FittedImages
-from boxwise.training.calibration import fit_calibration
+from boxwise.runtime.video.footage import is_video
 from boxwise.training.fit_input import fit_input, unlabelled_input
 from boxwise.training.learned.pairs import NO_PAIRS
 from boxwise.training.learned.selection import select, stronger_hand_made
@@ -36,7 +35,7 @@ from boxwise.training.learned.source_scores import as_given
 from boxwise.training.learned.start import starting_weights
 from boxwise.training.lesson import Lesson
 from boxwise.training.links.fitting import renaming_links
-from boxwise.training.summarising import held_out_counts, summarise, unmeasured
+from boxwise.training.summarising import calibration_and_counts, summarise, unmeasured
 from boxwise.training.tuner import usual_limit
 
 _NO_LABELS = (
@@ -47,13 +46,17 @@ _NO_LABELS = (
 
 
 class Learning(NamedTuple):
-    """What a model made of a lesson. `held_out` is each fold as a model fitted without it scores it, in gains."""
+    """What a model made of a lesson. `held_out` is each fold as a model fitted without it scores it, in gains.
+
+    `without_folds` are those models' scorers. Without them, nothing is learned of video.
+    """
 
     links: Links | None
     scorer: Weights | HandMade | Linear
     pair_counts: np.ndarray
     held_out: Detections
     words: str
+    without_folds: Sequence[Weights | HandMade] = ()
 
 
 def learn(lesson: Lesson, seed: int) -> Learning:
@@ -62,11 +65,13 @@ def learn(lesson: Lesson, seed: int) -> Learning:
     rival, words = stronger_hand_made(selected.held_out, lesson, seed)
     if rival is None:
         words = f"{selected.words}\n{words}".strip()
-        return Learning(lesson.links, selected.weights, selected.pair_counts, selected.held_out, words)
+        return Learning(
+            lesson.links, selected.weights, selected.pair_counts, selected.held_out, words, selected.without_folds
+        )
     kept = baseline.held_out(rival)
-    return Learning(
-        lesson.plain_links, baseline.best(rival), NO_PAIRS, replace(kept, scores=as_gains(kept.scores)), words
-    )
+    kept, by_fold = replace(kept, scores=as_gains(kept.scores)), range(len(selected.without_folds))
+    without_folds = [baseline.best(rival, fold) for fold in by_fold]
+    return Learning(lesson.plain_links, baseline.best(rival), NO_PAIRS, kept, words, without_folds)
 
 
 def fit(
@@ -82,20 +87,22 @@ def fit(
     keep_other_classes: bool,
 ) -> Fitted:
     found, truth = fit_input(found, truth, empty_images, seed)
-    lesson = Lesson.of(found, truth, find_groups(found, truth, groups, same_scenes), seed, keep_other_classes)
+    lesson = Lesson.of(
+        replace(found, context=None), truth, find_groups(found, truth, groups, same_scenes), seed, keep_other_classes
+    )
     catalog, raw = Catalog(lesson.truth.classes.ids, lesson.truth.classes.names), lesson.sources.settled(found)
     rule_table, fingerprint = RuleTable.of(rules, ClassMap(catalog)), Fingerprint.of(raw, lesson.squash)
-    links, scorer, pair_counts, held_out, words = learner(lesson)
+    links, scorer, pair_counts, held_out, words, without_folds = learner(lesson)
     if rule_table.drops_boxes:
         held_out = held_out.take(
             np.hstack([blamed(HEAP, rule_table, image) < 0 for image in Batch.of(held_out).images()])
         )
     with progress("Measuring on held-out images", None):
-        knots, counts = _calibration(held_out, lesson.truth)
+        knots, counts = calibration_and_counts(held_out, lesson.truth)
         summary = summarise(raw, lesson, links, held_out, words, seed)
     # Without links, an unknown class is one that the images lacked, unless a stock detector's were filtered out.
     filtered = set(found.classes.keys) <= set(COCO_NAMES)
-    return Fitted(
+    fitted = Fitted(
         links=links or NoLinks(catalog, fingerprint.bare_ids, found.read_with.class_names),
         sources=lesson.sources,
         squash=lesson.squash,
@@ -112,15 +119,11 @@ def fit(
         read_with=found.read_with,
         seed=seed,
     )
+    if not (without_folds and is_video(found)):
+        return fitted
+    from boxwise.training.video.fitting import with_video_stage
 
-
-def _calibration(held_out: Detections, truth: Truth) -> tuple[np.ndarray, HeldOutCounts]:
-    """Fit the map from gains to probabilities, and count the hits behind the operating points."""
-    matches = match(held_out, truth)
-    has_truth = np.bincount(truth.labels, minlength=len(truth.classes)) > 0
-    judged = (matches.ignored & 1 == 0) & has_truth[held_out.labels]
-    knots = fit_calibration(held_out.scores[judged], matches.hits[judged] & 1 == 1)
-    return knots, held_out_counts(replace(held_out, scores=calibrated(HEAP, held_out.scores, knots)), truth, matches)
+    return with_video_stage(fitted, without_folds, found, lesson)
 
 
 def starting_rule(found: Detections, rules: Rules, seed: int) -> Fitted:

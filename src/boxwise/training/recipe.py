@@ -84,5 +84,14 @@ class Recipe:
     refiners: tuple[Shrinkage, Shrinkage] = (Shrinkage(16, 40, 85, 300), Shrinkage(32, 15, 27, 40))
     scorers: tuple[Shrinkage, Shrinkage] = (Shrinkage(32, 10, 20, 130, 100), Shrinkage(32, 1, 30, 7, 15))
 
+    # The video stage. Its networks serve all classes alike.
+    video_refiner: Shrinkage = Shrinkage(16, 20, 100, 200)
+    video_scorer: Shrinkage = Shrinkage(16, 3, 5, 100)
+    # The shares of what they learn. The scorer's is added to log-odds that its targets would have flattened.
+    video_edges: Span = Span(0, 0.9, 1)
+    video_scores: Span = Span(0, 1.1, 1.6)
+    # In log-odds. More would stop more blinking, and cost AP.
+    slack: float = 2.0
+
 
 RECIPE = Recipe()

@@ -5,15 +5,18 @@ from shlex import quote
 
 import numpy as np
 
+from boxwise._jit.workspace import HEAP
 from boxwise._support.settings import either, setting
 from boxwise._support.text import some
 from boxwise.data.detections import Detections, Truth
-from boxwise.metrics.matching import Matches
+from boxwise.metrics.matching import Matches, match
 from boxwise.runtime.applying import share_kept
+from boxwise.runtime.calibration import calibrated
 from boxwise.runtime.hand_made import CUSTOMARY_NMS
 from boxwise.runtime.links import Links
 from boxwise.runtime.operating import THRESHOLDS, HeldOutCounts
 from boxwise.runtime.summary import Figures, Gain, Summary
+from boxwise.training.calibration import fit_calibration
 from boxwise.training.lesson import Lesson
 
 
@@ -81,7 +84,16 @@ def unmeasured(found: Detections, choice: str) -> Summary:
     )
 
 
-def held_out_counts(kept: Detections, truth: Truth, matches: Matches) -> HeldOutCounts:
+def calibration_and_counts(held_out: Detections, truth: Truth) -> tuple[np.ndarray, HeldOutCounts]:
+    """Fit the map from gains to probabilities, and count the hits behind the operating points."""
+    matches = match(held_out, truth)
+    has_truth = np.bincount(truth.labels, minlength=len(truth.classes)) > 0
+    judged = (matches.ignored & 1 == 0) & has_truth[held_out.labels]
+    knots = fit_calibration(held_out.scores[judged], matches.hits[judged] & 1 == 1)
+    return knots, _held_out_counts(replace(held_out, scores=calibrated(HEAP, held_out.scores, knots)), truth, matches)
+
+
+def _held_out_counts(kept: Detections, truth: Truth, matches: Matches) -> HeldOutCounts:
     class_count, step_count = len(truth.classes), len(THRESHOLDS)
     steps = np.searchsorted(THRESHOLDS.astype(np.float32), kept.scores, side="right") - 1
     cells, counted = kept.labels.astype(np.int64) * step_count + steps, matches.ignored & 1 == 0

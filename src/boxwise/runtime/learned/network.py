@@ -62,10 +62,15 @@ class Network(NamedTuple):
         total.output_weights[0], total.shares[:, 1:] = self.output_weights[0], shares
         return total._replace(output_offsets=shares * change.output_offsets + self.output_weights[-1])
 
-    def predictions(self, inputs: np.ndarray, terms: np.ndarray) -> np.ndarray:
-        """Return one for each row, in a network whose kinds are alike."""
-        outputs = np.maximum(inputs @ self.hidden_weights + self.hidden_offsets[0], 0) @ self.output_weights
+    def predictions(self, inputs: np.ndarray, terms: np.ndarray, kind: int = 0) -> np.ndarray:
+        """Return one for each row, in a network whose kinds have equal shares."""
+        hidden = np.maximum(inputs @ self.hidden_weights + self.hidden_offsets[kind], 0)
+        outputs = hidden @ self.output_weights + self.output_offsets[kind]
         return np.einsum("ij,ij->i", outputs[:, : terms.shape[1]], terms)
+
+    def scaled(self, share: float) -> "Network":
+        factor = np.float32(share)
+        return self._replace(output_weights=factor * self.output_weights, output_offsets=factor * self.output_offsets)
 
     def arrays(self, name: str, terms: int) -> dict[str, np.ndarray]:
         unpadded = *self[:3], self.output_weights[:, :terms], self.output_offsets[:, :terms], self.shares

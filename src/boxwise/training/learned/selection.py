@@ -29,6 +29,7 @@ class Selected:
     pair_counts: np.ndarray
     held_out: Detections
     words: str
+    without_folds: list[Weights]
 
 
 def _plain_iou(baseline: Tuner, referee: Referee) -> float:
@@ -97,7 +98,8 @@ def select(lesson: Lesson, seed: int) -> Selected:
         f"and {by_objects @ scores[-1]:.0%} of the way to the scores."
     )
     weights = change.added_to(trainer.start, edges[-1], scores[-1])
-    return Selected(weights, change.pair_counts, held_out(models, edges, scores), words)
+    by_fold = [model.added_to(trainer.start, edges[fold], scores[fold]) for fold, model in enumerate(models)]
+    return Selected(weights, change.pair_counts, held_out(models, edges, scores), words, by_fold)
 
 
 def stronger_hand_made(held_out: Detections, lesson: Lesson, seed: int) -> tuple[str | None, str]:

@@ -1,0 +1,1 @@
+"""Learning the video stage, on top of a model that is fitted frame by frame."""
