@@ -198,7 +198,7 @@ def reader_targets(folder: Path) -> dict[str, Target]:
     results, truth = folder / "coco/found.json", folder / "coco/truth.json"
     yolo, voc, named = folder / "yolo-polygons", folder / "voc", folder / "coco-by-file-name/found.json"
     found, objects = formats.read_pair(results, truth)
-    found = replace(found, extras={"track_id": np.arange(len(found))})
+    found = replace(found, extras={"track": np.arange(len(found))})
     for name in ("found.csv", "found.parquet", "found.jsonl"):
         boxwise.write_detections(found, folder / name)
     boxwise.write_truth(objects, folder / "truth.csv")

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 CASES = sorted((Path(__file__).parent / "inputs").glob("*/case.json"))
+# Each case that allows a refusal must give its figures all the same, except for these.
+REFUSED = ()
 
 
 @pytest.mark.parametrize("file", CASES, ids=lambda file: file.parent.name)
@@ -16,7 +18,7 @@ def test_each_case_gives_its_stated_result(cli, file, tmp_path):
         assert cli("convert", truth, "-o", tmp_path / "truth.json").status == 0
         truth = tmp_path / "truth.json"
     run = cli("eval", file.parent / case["detections"], truth, "--json")
-    if "AP" in case and not (run.status and "or_error_mentions" in case):
+    if "AP" in case and file.parent.name not in REFUSED:
         figures = json.loads(run.out)
         assert (figures["AP"], figures["AP50"]) == pytest.approx((case["AP"], case["AP50"]), abs=1e-4)
         assert ("1 of the 12 boxes" in run.err) == (file.parent.name == "csv-inverted-box")

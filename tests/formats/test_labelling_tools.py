@@ -179,3 +179,43 @@ def test_lvis_is_refused_unless_every_class_was_looked_for(tmp_path):
     for lists in ({"neg_category_ids": []}, {"neg_category_ids": [2], "not_exhaustive_category_ids": [1]}):
         with pytest.raises(BoxwiseError, match="LVIS"):
             read_truth(data_set(**lists))
+
+
+def prediction(version, x, **more):
+    value = {"x": x, "y": 10, "width": 20, "height": 40, "rectanglelabels": ["car"]}
+    return {"model_version": version, "result": [{"value": value, "score": 0.5} | more]}
+
+
+def test_label_studio_takes_one_model_version_for_all_tasks(tmp_path):
+    tasks = [
+        {"data": {"image": "a.jpg"}, "predictions": [prediction("old", 10), prediction("new", 50)]},
+        {"data": {"image": "b.jpg"}, "predictions": [prediction("old", 10)]},
+    ]
+    found, said = read_with_warnings(read_detections, saved(tmp_path / "a.json", tasks), image_size=(200, 100))
+    assert rows(found) == [("car", 20, 10, 60, 50)] * 2 and "Taking only old" in said
+
+
+def test_label_studio_predictions_may_state_sizes_in_some_tasks_only(tmp_path):
+    sized = prediction("one", 10, original_width=400, original_height=100)
+    tasks = [{"data": {"image": "a.jpg"}, "predictions": [sized]}]
+    tasks += [{"data": {"image": "b.jpg"}, "predictions": [prediction("one", 10)]}]
+    found = read_detections(saved(tmp_path / "a.json", tasks), image_size=(200, 100))
+    assert rows(found) == [("car", 40, 10, 120, 50), ("car", 20, 10, 60, 50)]
+
+
+def test_label_studio_predictions_that_are_only_ids_are_named_as_such(tmp_path):
+    with pytest.raises(BoxwiseError, match="only the ids of its predictions"):
+        read_detections(saved(tmp_path / "a.json", [{"data": {"image": "a.jpg"}, "predictions": [7]}]))
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (r"data\new\a.jpg", r"data\new\a.jpg"),
+        (r"\\pc\a.jpg", r"\\pc\a.jpg"),
+        (r"d\\\u00e9.jpg", "d\\é.jpg"),
+    ],
+)
+def test_darknets_backslashes_are_no_escapes(tmp_path, written, meant):
+    file = saved(tmp_path / "a.json", f'[{{"frame_id": 1, "filename":"{written}", "objects": []}}]')
+    assert read_detections(file).images.names == (meant,)

@@ -123,7 +123,7 @@ def test_voc(name, boxes):
 def test_mot(name, boxes):
     folder = "sequence/" if name == "a.mot" else ""
     frames = Catalog(boxes.images.ids, [f"{folder}{key:06}" for key in boxes.images.ids])
-    boxes = replace(boxes, images=frames, extras={"track_id": np.arange(len(boxes))})
+    boxes = replace(boxes, images=frames, extras={"track": np.arange(len(boxes))})
     back = through(boxes, name)
     assert_same_rows(back, boxes, "names" if folder else "ids", "ids")
-    assert sorted(back.extras.get("track_id", ())) == list(range(len(boxes)))
+    assert sorted(back.extras.get("track", ())) == list(range(len(boxes)))

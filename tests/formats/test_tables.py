@@ -169,8 +169,7 @@ def test_a_table_without_classes_fits_only_a_truth_with_one(table, assert_clean)
 
 def test_frames_of_two_videos_are_not_merged(table):
     frame = pl.read_csv(table).drop("image").with_columns(frame=1, video=pl.int_range(11) % 2)
-    with pytest.raises(BoxwiseError, match="several videos"):
-        read_detections(frame)
+    assert read_detections(frame).images.names == ("0/1", "1/1")
 
 
 def test_pairing_keeps_the_detectors_class_ids_whatever_supplies_the_sizes(table, assert_clean):

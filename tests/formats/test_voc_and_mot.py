@@ -1,7 +1,7 @@
 import pytest
 
 from boxwise import BoxwiseError, BoxwiseWarning, read_detections, read_truth
-from boxwise.formats import read_pair, voc
+from boxwise.formats import convert, read_pair, voc
 
 RESAVED = {
     "a byte-order mark": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode(),
@@ -93,7 +93,7 @@ def test_a_folder_of_results_fits_a_folder_of_sequences(sequence, tmp_path_facto
     results = tmp_path_factory.mktemp("results")
     (results / "MOT17-02.txt").write_text("2,5,11,21,30,60,0.9,-1,-1,-1\n")
     found, _ = read_pair(results, sequence.parent)
-    assert (found.counts.tolist(), found.extras["track_id"].tolist()) == ([0, 1, 0, 0], [5])
+    assert (found.counts.tolist(), found.extras["track"].tolist()) == ([0, 1, 0, 0], [5])
 
 
 def test_cvat_labels_name_the_classes(sequence):
@@ -160,3 +160,16 @@ def test_distractors_are_those_of_trackeval(sequence, name, ignored):
     marks = ["1,1", "0,7", "0,6", "0,3", "0,1"]
     (sequence / "gt/gt.txt").write_text("".join(f"1,{at},11,21,30,60,{mark},1\n" for at, mark in enumerate(marks)))
     assert read_truth(sequence).ignored.tolist() == ignored
+
+
+def test_a_kitti_trackers_file_does_not_pass_for_mot(tmp_path):
+    (tmp_path / "a.txt").write_text("0,2,300,180,360,220,0.9,1.5,1.6,4.1,-2.0,1.7,25.0,0.1,0.2\n")
+    with pytest.raises(BoxwiseError, match="KITTI"):
+        read_detections(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize(("last", "scored"), [((0.9, 0.4), True), ((1, 0.4), False)])
+def test_converting_tells_a_last_score_from_a_visibility(tmp_path, last, scored):
+    (tmp_path / "a.txt").write_text("".join(f"1,{at},11,21,30,60,1,1,{each}\n" for at, each in enumerate(last)))
+    (boxes,) = convert(tmp_path / "a.txt", tmp_path / "a.csv").values()
+    assert hasattr(boxes, "scores") == scored

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from synthetic import made_up
 
-from boxwise import BoxwiseError, BoxwiseWarning, Catalog, pair
+from boxwise import BoxwiseError, BoxwiseWarning, Catalog, Detections, Truth, pair
 from boxwise.data.classes import match_class_names
 from boxwise.data.conventions import from_corners
 from boxwise.formats import read_pair
@@ -194,3 +194,12 @@ def test_an_ambiguous_image_name_is_stopped(sides):
 def test_class_names_match_loosely_unless_that_is_ambiguous():
     names, known = ["Hard_Hat", "gru\u0301a", "a", "A", "TV", "B"], ["A", "a", "grúa", "hard hat", "tv", "Tv", "b"]
     assert match_class_names(names, known).tolist() == [3, 2, 1, 0, -1, -1]
+
+
+def test_swapped_sizes_stop_only_where_the_boxes_are_turned_too():
+    names, stored = ["a.jpg", "b.jpg"], np.tile([10.0, 20, 50, 80], (2, 1))
+    truth = replace(Truth.from_arrays(names, stored, ["x"] * 2), sizes=np.tile([400, 300], (2, 1)))
+    found = replace(Detections.from_arrays(names, stored, [0.9] * 2, ["x"] * 2), sizes=[[400, 300], [300, 400]])
+    assert len(pair(found, truth)[0]) == 2
+    with pytest.raises(BoxwiseError, match=r"1 images \(b.jpg\) are turned.*EXIF"):
+        pair(replace(found, boxes=[stored[0], [220, 10, 280, 50]]), truth)

@@ -209,3 +209,17 @@ def test_eval_prints_json_or_a_table(cli, tmp_path, truth_file):
     shown = cli("eval", tmp_path / "found.json", truth_file, "--per-class", "--pooled", "--per-image").out
     assert f"{100 * expected.ap:.2f}" in shown.splitlines()[1]
     assert f"{100 * expected.class_ap50['class 0002']:.2f}" in shown.splitlines()[-1]
+
+
+def test_a_table_of_videos_and_frames_streams_with_its_tracks(tmp_path, both_ways):
+    number = pl.col("image").str.slice(0, 5).cast(int)
+    frames = scattered().with_columns(path=pl.format("{}.mp4", number % 2), frame=number // 2).drop("image")
+    source = save(frames.rename({"track": "tracker_id"}), tmp_path / "found")
+
+    def applied(way):
+        stream.apply_file(Halver(), source, tmp_path / f"{way}.parquet")
+        return pl.read_parquet(tmp_path / f"{way}.parquet")
+
+    whole, streamed = both_ways(applied)
+    assert streamed.equals(whole) and "track" in whole.columns
+    assert whole["image"].unique(maintain_order=True).to_list() == [f"{a}.mp4/{b}" for a in "01" for b in range(20)]

@@ -28,14 +28,14 @@ class ReadingOptions:
     image_size: tuple[float, float] | None = _option(
         "WxH", "The width and height of every image whose size is unknown.", of_truth=True
     )
-    split: str | None = _option("NAME", "The split of a YOLO or VOC data set, such as val or test.", of_truth=True)
+    split: str | None = _option("NAME", "The split of a data set, such as val or test.", of_truth=True)
     box_format: str | None = _option("FORMAT", "What the detections' four numbers are: xyxy, xywh, cxcywh or yxyx.")
     class_names: AnyPath | Sequence[str] | Mapping[int, str] | None = _option(
         "FILE", "Names for class ids: a data.yaml, COCO file or list, or coco80 or coco91.", of_truth=True
     )
     class_offset: int | None = _option("N", "Add this to the detections' class ids.", int)
     class_map: Mapping[Any, Any] | None = _option("OLD=NEW", "New names or ids for detected classes.", list[str])
-    image_offset: int | None = _option("N", "Add this to the detections' image ids.", int)
+    image_offset: int | None = _option("N", "Add this to the detections' image ids or frame numbers.", int)
     extra_images: str | None = _option(
         "WHAT", "ignore or empty: detected images that the truth lacks, where that is in doubt."
     )

@@ -22,7 +22,13 @@ def one_or_several(arguments: list[Path], model: Any = None) -> Path | dict[str,
     named = [_split(argument) for argument in arguments]
     known = model.sources.names if hasattr(model, "sources") else ()
     if len(named) == 1 and named[0][0] is None:
-        return arguments[0]
+        # A model of one detector's views has sources too, but no file stands for one of those.
+        if not known or model.sources.views:
+            return arguments[0]
+        from boxwise.formats.several import lone_source
+
+        name = lone_source(arguments[0], known)
+        return arguments[0] if name is None else {name: arguments[0]}
     if len(named) > 1 and model is not None and not known:
         raise BoxwiseError(f"The model was fitted on one source, but {len(named)} are given. Fit one on them all.")
     from boxwise.formats.several import source_names

@@ -28,6 +28,8 @@ class Catalog:
         mentioned: images are known only through their boxes, so one without objects looks like one without labels.
         counted_from: class ids only count the classes from this number, as YOLO's do, and say nothing of other files.
         stand_in: the one class stands in for a file that has none.
+        frames: the images are frames of video, which their format counts in this way: see `data.timeline`.
+        shifted: the user gave the images' numbers an offset, so they hold as they stand.
     """
 
     ids: tuple[int, ...] | None = None
@@ -37,6 +39,8 @@ class Catalog:
     mentioned: bool = field(default=False, compare=False, repr=False)
     counted_from: int | None = field(default=None, compare=False, repr=False)
     stand_in: bool = field(default=False, compare=False, repr=False)
+    frames: str = field(default="", compare=False, repr=False)
+    shifted: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("ids", "names"):

@@ -9,11 +9,49 @@ from boxwise.data.detections import Catalog
 
 # The last number of a file's name, before any suffix. No frame has more than 15 digits.
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,15})([^0-9/\\]*?)(?:\.[A-Za-z][A-Za-z0-9]{1,3})?", re.DOTALL)
+VIDEO_SUFFIXES = tuple(f".{kind}" for kind in "mp4 m4v mov avi mkv webm mpg mpeg wmv asf ts mts m2ts flv ogv".split())  # noqa: SIM905
+
+# How frames are counted. A table does not say.
+FROM_0, FROM_1, UNSTATED = "from 0", "from 1", "unstated"
 
 
 def frame_name(sequence: str, frame: int) -> str:
     """Return what readers call a frame of a video."""
     return f"{sequence}/{frame:06}"
+
+
+def frame_counting(images: Catalog) -> str:
+    """Return how these frames are counted, by their format or else by their names. Photographs give ""."""
+
+    def all_are(pattern: str) -> bool:
+        return bool(images.names) and all(map(re.compile(pattern).fullmatch, images.names or ()))
+
+    if images.frames:
+        return images.frames
+    if all_are(r".+/[0-9]+"):
+        is_ours = all_are(r".+/[0-9]{6,}") and any(name[-7:-5] == "/0" for name in images.names or ())
+        return FROM_1 if is_ours else UNSTATED
+    # CVAT's names. People have FFmpeg write the same, from 1.
+    is_cvats = all_are(r"(.*/)?frame_[0-9]{6}(\.[A-Za-z]+)?")
+    return FROM_0 if is_cvats and any("frame_000000" in name for name in images.names or ()) else ""
+
+
+def is_numbered(key: str | int) -> bool:
+    return not isinstance(key, str) or bool(_NUMBERED.fullmatch(key))
+
+
+def renumbered(key: str, offset: int) -> str:
+    """Add to the number in a frame's name."""
+    numbered = _NUMBERED.fullmatch(key)
+    assert numbered is not None
+    width = len(numbered[2]) if numbered[2].startswith("0") else 1
+    return f"{numbered[1]}{int(numbered[2]) + offset:0{width}}{key[numbered.end(2) :]}"
+
+
+def video_name(sequence: str) -> str:
+    """Return a sequence's name without what tools add to the video's: `lane.mp4/frame` and `lane/img1` are `lane`."""
+    name = re.sub(r"(?i)((^|[-_. /\\])(frames?|img1))+$", "", sequence)
+    return name.rpartition(".")[0] if name.lower().endswith(VIDEO_SUFFIXES) else name
 
 
 def split_key(key: str | int) -> tuple[str, int]:

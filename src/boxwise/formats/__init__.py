@@ -10,6 +10,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath, refuse_overwrite
+from boxwise._support.progress import remark
 from boxwise._support.reading_options import TRUTH_OPTIONS
 from boxwise._support.settings import setting
 from boxwise.data.detections import BoxSet, Detections, Truth
@@ -24,6 +25,7 @@ from boxwise.formats.reference import find_images as find_images
 from boxwise.formats.registry import as_detections, as_truth, read_boxes
 from boxwise.formats.settling import settle
 from boxwise.formats.several import as_parts, is_several, pair_several, read_several
+from boxwise.formats.tiles import TILES, is_on_tiles
 
 
 def _count_empty_boxes(boxes: BoxSet, refuse_most: bool = False) -> None:
@@ -49,7 +51,10 @@ def read_detections(source: Any, **options: Any) -> Detections:
     given = Options(**options)
     if is_several(source) and not as_parts(source, given):
         return read_several(source, partial(_read_source, options))
-    found = given.prepare(as_detections(source, given.hints))
+    found = as_detections(source, given.hints)
+    if is_on_tiles(found, given.format):
+        remark(f"Reading each tile of {found.source} as an image. To join them, give {setting('format', TILES)}.")
+    found = given.prepare(found)
     _count_empty_boxes(found, refuse_most=options.get("box_format") is None)
     return found
 
@@ -121,7 +126,9 @@ def convert(source: AnyPath, output: AnyPath, *, to: str | None = None, **option
 
     def read(split: str | None) -> BoxSet:
         first_pixel = given.truth_pixels_from if given.pixels_from is None else given.pixels_from
-        hints = Hints(None, split, given.box_format, given.format or given.truth_format, first_pixel)
+        hints = Hints(
+            None, split, given.box_format, given.format or given.truth_format, first_pixel, given.images_have_split
+        )
         return replace(given, split=split).prepare(read_boxes(source, hints))
 
     boxes = read(given.split)

@@ -17,9 +17,10 @@ from boxwise.data.conventions import to_corners
 from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.coco_columns import OWN_KEYS, Columns, Key, columns_of, decode_coco
 from boxwise.formats.coco_output import write as write
-from boxwise.formats.extras import as_derived
+from boxwise.formats.extras import TRACK, as_derived, track_column
 from boxwise.formats.reading import LARGEST_ID, Hints, assemble, catalog_of_ids, utf8_bytes
 from boxwise.formats.shapes import turned_extents
+from boxwise.formats.splits import chosen_split
 from boxwise.pairing.names import loose_stem
 
 
@@ -68,6 +69,7 @@ def read(path: Path, hints: Hints) -> BoxSet:
         data, within = decode_coco(content, CocoFile, path), "$.annotations"
         if data.images is None and len(data.annotations) == 2:
             raise BoxwiseError(f"{path} is JSON, but has no images or annotations. Export the boxes as COCO JSON.")
+    chosen_split(path, hints)
     columns, of_objects = _columns(data.annotations, path, within, hints)
     corners = to_corners(columns["bbox"], hints.box_format or "xywh")
     if any(attributes := columns.get("attributes", ())):
@@ -83,6 +85,8 @@ def read(path: Path, hints: Hints) -> BoxSet:
         fields["ignored"] = np.array(columns["iscrowd"], bool)
     elif not of_objects:
         fields["extras"] = {key: _extra(key, columns[key], corners) for key in columns if key not in OWN_KEYS}
+    if tracks := _tracks(columns):
+        fields["extras"] = {key: column for key, column in fields["extras"].items() if key != "track_id"} | tracks
     if data.images is None:
         fields["images"], index = _result_images(columns)
     else:
@@ -107,6 +111,14 @@ def _rotation(attributes: Any) -> float:
     """CVAT writes a rotated box upright, with its angle among the attributes."""
     degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
     return float(degrees) if isinstance(degrees, int | float) and abs(degrees) <= 720 else 0.0
+
+
+def _tracks(columns: Columns) -> dict[str, np.ndarray]:
+    """CVAT writes the track id among the attributes."""
+    if tracks := track_column(columns.get(TRACK) or columns.get("track_id", ())):
+        return tracks
+    attributes = columns.get("attributes", ())
+    return track_column([each.get("track_id") if isinstance(each, dict) else None for each in attributes])
 
 
 def _refuse_federated(data: CocoFile, columns: Columns, path: Path) -> None:

@@ -23,6 +23,7 @@ Columns = dict[str, Any]
 _BLOCK = 1024
 _OPTIONAL = {"file_name": str | None, "category_name": str | None}
 _OF_OBJECTS = _OPTIONAL | {"area": float | None, "iscrowd": bool | float | None, "attributes": Any}
+_OF_OBJECTS |= {"track_id": Any}
 
 
 class CocoRow(msgspec.Struct, gc=False):

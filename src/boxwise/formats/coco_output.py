@@ -8,7 +8,7 @@ import numpy as np
 
 from boxwise.data.conventions import from_corners, in_pixels
 from boxwise.data.detections import BoxSet, Detections, Truth
-from boxwise.formats.extras import current_extras, short_decimals
+from boxwise.formats.extras import TRACK, current_extras, short_decimals, track_column
 
 
 def write(boxes: BoxSet, path: Path) -> None:
@@ -38,9 +38,10 @@ def write(boxes: BoxSet, path: Path) -> None:
             columns |= {"area": boxes.areas, "iscrowd": boxes.ignored.astype(int)}
         elif "area" not in boxes.extras:
             columns["area"] = (sides[:, 2] * sides[:, 3]).round(4)
-    content: Any = _records(
-        columns | {name: extra for name, extra in current_extras(boxes).items() if name not in columns}
-    )
+    extras = current_extras(boxes)
+    if track_column(extras.get(TRACK, ())):
+        extras["track_id"] = extras.pop(TRACK)
+    content: Any = _records(columns | {name: extra for name, extra in extras.items() if name not in columns})
     if not as_results:
         listed = [
             {"id": key, "file_name": str(name)} | ({"width": round(width), "height": round(height)} if width else {})

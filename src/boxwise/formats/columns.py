@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 # For each role, the names that fill it, best first, in lower case and without separators.
+_FRAME = "frame frameid frameindex frameidx framenumber framenum frameno"
 _ROLES = {
     "image": "image imagename filename file imagefile imagefilename imagepath filepath path img imgname imgpath "
-    "imgfile sourceimage picture photo frame framename frameid frameindex frameidx framenumber imageid imgid",
+    f"imgfile sourceimage picture photo {_FRAME} framename imageid imgid",
     "image_id": "imageid imgid",
     "class": "classname categoryname labelname class category label cls name objectclass classlabel classes labels "
     "object type classid categoryid labelid clsid classindex classidx",
@@ -16,7 +17,11 @@ _ROLES = {
     "image_height": "imageheight imgheight imageh imgh frameheight",
     "ignored": "ignored iscrowd difficult ignore isgroupof",
     "area": "area",
-    "video": "video videoid videoname sequence seq sequenceid clip camera cameraid",
+    "split": "split subset",
+    "frame": _FRAME,
+    "video": "video videoname videopath videofile videofilename videoid sequence sequencename seq sequenceid clip "
+    "clipname clipid camera cameraid",
+    "track": "track trackid trackerid",
 }
 _BOXES = (
     ("xyxy", "x0 y0 x1 y1"),

@@ -2,15 +2,22 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from boxwise._support.errors import BoxwiseError
+import numpy as np
+
+from boxwise._support.errors import BoxwiseError, warn
+from boxwise._support.text import some
 from boxwise.data.detections import BoxSet, Catalog
+from boxwise.data.timeline import FROM_0, video_name
 from boxwise.formats.documents import parse_xml
-from boxwise.formats.reading import MAX_FRAMES, Hints, no_such_split
+from boxwise.formats.reading import MAX_FRAMES, Hints, labelled_frames
 from boxwise.formats.shapes import Corners, Shapes, extent
+from boxwise.formats.splits import chosen_split
+from boxwise.pairing.names import stem
 
 # One file holds the whole data set.
 MAX_CVAT_BYTES = 512 << 20
@@ -21,8 +28,11 @@ def read(path: Path, hints: Hints) -> BoxSet:
     if (sheets := root.findall("image")) and root.find("track") is not None:
         raise BoxwiseError(f"{path} has both images and tracks. Export it again, as CVAT for images.")
     try:
+        subsets = [each.attrib["subset"] for each in root if "subset" in each.attrib]
+        subsets += [each.text for each in root.iterfind("meta/*/subset") if each.text]
+        subset = chosen_split(path, hints, [name for name in subsets if name != "default"])
         if sheets:
-            _add_images(_of_split(sheets, hints.split, path), shapes)
+            _add_images([sheet for sheet in sheets if subset in (None, sheet.get("subset", subset))], shapes)
         else:
             frames = _add_video(root, shapes)
     except BoxwiseError:
@@ -35,18 +45,7 @@ def read(path: Path, hints: Hints) -> BoxSet:
     labels = (label for label in root.iterfind("meta/*/labels/label") if not label.findtext("parent"))
     names = tuple(dict.fromkeys(label.findtext("name", "").strip() for label in labels))
     classes = Catalog(tuple(range(len(names))), names, counted_from=0)
-    return shapes.boxes(hints, classes, images=Catalog(frames, tuple(shapes.names)))
-
-
-def _of_split(sheets: list[Element], split: str | None, path: Path) -> list[Element]:
-    """A project's export marks each image with its subset, such as Validation."""
-    subsets = list(dict.fromkeys(sheet.attrib["subset"] for sheet in sheets if "subset" in sheet.attrib))
-    if split is None or not subsets:
-        return sheets
-    exact = [name for name in subsets if name.lower() == split.lower()]
-    if not (chosen := exact or [name for name in subsets if split == "val" == name[:3].lower()]):
-        raise no_such_split(path, split, subsets)
-    return [sheet for sheet in sheets if sheet.get("subset") == chosen[0]]
+    return shapes.boxes(hints, classes, images=Catalog(frames, tuple(shapes.names), frames="" if sheets else FROM_0))
 
 
 def _add_images(sheets: list[Element], shapes: Shapes) -> None:
@@ -69,21 +68,44 @@ def _add_video(root: Element, shapes: Shapes) -> tuple[int, ...]:
     def stated(tag: str, default: int = 0) -> int:
         return int(re.sub("^step=", "", root.findtext(f"meta//{tag}") or str(default)))
 
-    frames = {int(shape.attrib["frame"]) for track in tracks for shape in track if "frame" in shape.attrib}
     first, last = stated("start_frame"), stated("stop_frame", stated("start_frame") + stated("size") - 1)
     if last - first > MAX_FRAMES:
         raise BoxwiseError(f"{shapes.source} has over {MAX_FRAMES:,} frames, which is the limit. Export a part.")
+    drawn = [{int(shape.attrib["frame"]): shape for shape in track if shape.tag != "attribute"} for track in tracks]
+    shown = [{frame: shape for frame, shape in each.items() if shape.get("outside") != "1"} for each in drawn]
+    with_objects = set().union(*shown)
+    frames = sorted(with_objects.union(range(first, last + 1, stated("frame_filter", 1))))
+    if deleted := _deleted_frames(frames, drawn, with_objects):
+        warn(
+            f"The tracks of {shapes.source} pass over {len(deleted):,} frames ({some(sorted(deleted))}), as they do "
+            "where frames were deleted in CVAT. Those are taken as unlabelled."
+        )
+    frames = [frame for frame in frames if frame not in deleted]
+    # CVAT exports a shape that was drawn on one frame as a track of its own, which identifies nothing.
+    if not (tracked := any(len(each) > 1 for each in shown)):
+        frames = labelled_frames(np.array(frames), np.array(list(with_objects)), shapes.source).tolist()
+    video = video_name(stem((root.findtext("meta//source") or "").strip()))
     size = stated("original_size/width"), stated("original_size/height")
-    frames.update(range(first, last + 1, stated("frame_filter", 1)))
-    images = {frame: shapes.add_image(f"frame_{frame:06}", *size) for frame in sorted(frames)}
-    for track in tracks:
-        for shape in track:
-            if shape.tag != "attribute" and shape.get("outside") != "1":
-                _add_shape(shapes, images[int(shape.attrib["frame"])], shape, track.attrib)
+    images = {frame: shapes.add_image(f"{video}/frame_{frame:06}".lstrip("/"), *size) for frame in frames}
+    for at, (track, each) in enumerate(zip(tracks, shown, strict=True)):
+        for frame, shape in each.items():
+            _add_shape(shapes, images[frame], shape, track.attrib, int(track.get("id", at)) if tracked else -1)
     return tuple(images)
 
 
-def _add_shape(shapes: Shapes, image: int, shape: Element, owner: dict[str, str]) -> None:
+def _deleted_frames(frames: list[int], tracks: list[dict[int, Element]], with_objects: set[int]) -> set[int]:
+    """The export does not list them. But a track has a shape on every frame that is left, until one is `outside`."""
+    following, deleted = dict(pairwise(frames)), set()
+    for track in tracks:
+        for frame, shape in track.items():
+            at = following.get(frame) if shape.get("outside") != "1" else None
+            while at is not None and not (at in track or at in with_objects or at in deleted):
+                deleted.add(at)
+                at = following.get(at)
+    return deleted
+
+
+def _add_shape(shapes: Shapes, image: int, shape: Element, owner: dict[str, str], track: int = -1) -> None:
     """`owner` holds the label and the group: the attributes of the shape itself, or of its track."""
     if (corners := _corners(shape.tag, shape.attrib)) is None:
         shapes.skipped[shape.tag] += 1
@@ -97,7 +119,7 @@ def _add_shape(shapes: Shapes, image: int, shape: Element, owner: dict[str, str]
             details["difficult"] = True
         elif name in ("score", "confidence") and re.fullmatch(r"[0-9]*\.?[0-9]+(e-?[0-9]+)?", text):
             details["score"] = float(text)
-    shapes.add(image, owner["label"], corners, **details)
+    shapes.add(image, owner["label"], corners, track=track, **details)
 
 
 def _corners(kind: str, given: dict[str, str]) -> Corners | None:

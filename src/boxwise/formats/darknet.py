@@ -1,5 +1,6 @@
 """The JSON that Darknet's detector writes with `-out`: a list of frames, with boxes as shares of the image."""
 
+import re
 from pathlib import Path
 
 import msgspec
@@ -33,8 +34,14 @@ class Shot(msgspec.Struct, gc=False):
     filename: str | None = None
 
 
+def _escaped(entry: re.Match[bytes]) -> bytes:
+    r"""Darknet does not escape the backslashes of a Windows path, so `data\new` holds no newline."""
+    is_escaped = b"\\" not in re.sub(rb"\\([\\/]|u[0-9a-fA-F]{4})", b"", entry[2])
+    return entry[0] if is_escaped else entry[1] + entry[2].replace(b"\\", b"\\\\")
+
+
 def read(path: Path, hints: Hints) -> BoxSet:
-    shots = decode(utf8_bytes(path), list[Shot], path, *_EXPECTED)
+    shots = decode(re.sub(rb'("filename"\s*:\s*")([^"\n]*)', _escaped, utf8_bytes(path)), list[Shot], path, *_EXPECTED)
     shapes, names = Shapes(str(path)), dict[int, str]()
     for shot in shots:
         image = shapes.add_image(shot.filename or str(shot.frame_id), 0, 0)

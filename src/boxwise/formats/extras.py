@@ -10,6 +10,7 @@ import numpy as np
 from boxwise.data.conventions import LARGEST_SHARE
 from boxwise.data.detections import BoxSet
 
+TRACK = "track"
 # What may stand before the x or y of a box's measure, as the "da" of "day" may not.
 _BEFORE = "(^|[^a-z]|(^|_)c|mid|min|max|cent(er|re)|box|bb)"
 # Each measure of a box: what its column is called, and how it follows from x1, y1, x2 and y2.
@@ -71,12 +72,20 @@ def current_extras(boxes: BoxSet) -> dict[str, Any]:
 
 
 def track_ids(boxes: BoxSet) -> np.ndarray:
-    """Return the column `track_id` as integers, with -1 where a box has none."""
+    """Return the column `track` as integers, with -1 where a box has none."""
+    tracks = track_column(boxes.extras.get(TRACK, boxes.extras.get("track_id", ())))
+    return tracks.get(TRACK, np.full(len(boxes), -1))
+
+
+def track_column(values: Any) -> dict[str, np.ndarray]:
+    """Return the column `track` for `extras`, or nothing where no box has a whole number for its track."""
     try:
-        tracks = np.array(boxes.extras["track_id"], np.float64).reshape(len(boxes))
-    except (KeyError, TypeError, ValueError):
-        return np.full(len(boxes), -1)
-    return np.where(np.abs(tracks) < 2**53, tracks, -1).astype(np.int64)
+        tracks = np.array(values, np.float64).reshape(len(values))
+    except (OverflowError, TypeError, ValueError):
+        return {}
+    tracks = np.where(np.isnan(tracks), -1, tracks)
+    usable = np.all((np.abs(tracks) < 2**53) & (tracks == np.floor(tracks))) and np.any(tracks >= 0)
+    return {TRACK: tracks.astype(np.int64)} if usable else {}
 
 
 def short_decimals(values: np.ndarray) -> np.ndarray:

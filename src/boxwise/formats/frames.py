@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,9 +15,11 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.text import some
 from boxwise.data.conventions import to_corners
 from boxwise.data.detections import BoxSet, Catalog, Detections, Truth
+from boxwise.data.timeline import UNSTATED, VIDEO_SUFFIXES
 from boxwise.formats.columns import find_box, find_roles, is_angle, plain
-from boxwise.formats.extras import as_derived, current_extras
+from boxwise.formats.extras import TRACK, as_derived, current_extras
 from boxwise.formats.reading import Hints, assemble, catalog_of_ids
+from boxwise.formats.splits import chosen_split
 
 # No leading zero: 0001 is a file's stem. A trailing .0 comes from a detector's float tensor.
 WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
@@ -105,7 +108,7 @@ def from_frame(
     place: Callable[[int], str] = lambda row: f"row {row + 1}",
 ) -> BoxSet:
     """Return a frame's detections, or its truth where it has no scores. `place` words a row's position."""
-    frame = frame if isinstance(frame, pl.DataFrame) else _from_pandas(frame)
+    frame = with_track_column(frame if isinstance(frame, pl.DataFrame) else _from_pandas(frame))
     roles, box = find_roles(frame.columns), find_box(frame.columns)
     if box is None or "image" not in roles:
         missing = "the box" if box is None else "the image"
@@ -113,16 +116,12 @@ def from_frame(
             f"{source} has no column for {missing} among: {some(frame.columns, 12)}. "
             "Name the columns image, class, score, x1, y1, x2, y2; the truth has no score."
         )
-    if plain(roles["image"]).startswith("frame") and "video" in roles and frame[roles["video"]].n_unique() > 1:
-        raise BoxwiseError(
-            f"{source} has frames of several videos, by its column {roles['video']}. "
-            "Add a column image that names both, such as video-1/17."
-        )
     box_format, box_names = box
-    cells = _Cells(frame, source, place)
-    images, image_index = cells.catalog(roles["image"], roles.get("image_id"))
+    cells = _Cells(frame, source, place) if hints.scored else _of_split(frame, roles, hints, source, place)
+    frame = cells.frame
+    images, image_index = _images(cells, roles)
     sizes = np.zeros((len(images), 2))
-    if size_names := _size_columns(cells, roles, box):
+    if size_names := _size_columns(cells, roles, box, image_index):
         for axis, name in enumerate(size_names):
             sizes[image_index, axis] = cells.numbers(frame[name], empty=0)
     if frame[box_names[0]].has_nulls():
@@ -137,7 +136,7 @@ def from_frame(
     scores = _scores(cells, roles, hints)
     used = cells.used | {roles.get("score"), *box_names, *size_names}
     if hints.scored is False:
-        images = Catalog(images.ids, images.names, mentioned=True)
+        images = replace(images, mentioned=True)
     fields: dict[str, Any] = {}
     if scores is None or hints.scored is False:
         used |= {roles.get("ignored"), roles.get("area")}
@@ -153,6 +152,45 @@ def from_frame(
         _doubt_one_class(extras, image_index, source)
     fields |= {"images": images, "classes": classes, "sizes": sizes, "extras": extras, "source": source}
     return assemble(image_index, hints, scores, boxes=corners, labels=labels, **fields)
+
+
+def _of_split(
+    frame: pl.DataFrame, roles: dict[str, str], hints: Hints, source: str, place: Callable[[int], str]
+) -> _Cells:
+    splits = frame[roles["split"]].cast(pl.String) if hints.split and "split" in roles else pl.Series(dtype=pl.String)
+    if (split := chosen_split(Path(source), hints, splits.drop_nulls().unique().sort())) is None:
+        return _Cells(frame, source, place)
+    rows = (splits == split).arg_true()
+    return _Cells(frame[rows], source, lambda row: place(rows[row]))
+
+
+def with_track_column(frame: pl.DataFrame) -> pl.DataFrame:
+    """Give a numeric column of track ids its usual name and type."""
+    name = find_roles(frame.columns).get("track")
+    if name is None or not frame[name].dtype.is_numeric() or (name != TRACK and TRACK in frame.columns):
+        return frame
+    return frame.with_columns(pl.col(name).cast(pl.Int64, strict=False).fill_null(-1)).rename({name: TRACK})
+
+
+def _images(cells: _Cells, roles: dict[str, str]) -> tuple[Catalog, np.ndarray]:
+    """Return the images, and each row's position among them. Frame 17 of lane.mp4 is called `lane.mp4/17`."""
+    video, frame = roles.get("video"), roles["image"]
+    if "frame" in roles and _names_videos(cells.frame[roles["image"]]):
+        video, frame = roles["image"], roles["frame"]
+    elif not plain(frame).startswith("frame"):
+        return cells.catalog(roles["image"], roles.get("image_id"))
+    if video is None or cells.frame[video].is_null().all():
+        images, index = cells.catalog(frame, roles.get("image_id"))
+        return replace(images, frames=UNSTATED if images.names is None else ""), index
+    (videos, by_video), (frames, by_frame) = cells.catalog(video, None), cells.catalog(frame, None)
+    pairs, index = catalog_of_ids(by_video.astype(np.int64) * len(frames) + by_frame)
+    parts = (divmod(pair, len(frames)) for pair in pairs.ids or ())
+    names = tuple(f"{videos.keys[one]}/{frames.keys[other]}" for one, other in parts)
+    return Catalog(names=names, frames=UNSTATED if all(str(key).isdecimal() for key in frames.keys) else ""), index
+
+
+def _names_videos(column: pl.Series) -> bool:
+    return any(str(first).lower().endswith(VIDEO_SUFFIXES) for first in column.head(1))
 
 
 def corners_and_scores(
@@ -230,7 +268,7 @@ def _flat(columns: dict[str, list[Any]]) -> pl.DataFrame:
     return pl.DataFrame([_of_json(name, values) for name, values in columns.items()])
 
 
-def _size_columns(cells: _Cells, roles: dict[str, str], box: tuple[str, list[str]]) -> list[str]:
+def _size_columns(cells: _Cells, roles: dict[str, str], box: tuple[str, list[str]], images: np.ndarray) -> list[str]:
     """Bare `width` and `height` beside a whole box are the image's, unless they restate the box."""
     if "image_width" in roles and "image_height" in roles:
         return [roles["image_width"], roles["image_height"]]
@@ -238,7 +276,7 @@ def _size_columns(cells: _Cells, roles: dict[str, str], box: tuple[str, list[str
     if "width" not in spare or "height" not in spare:
         return []
     names = [spare["width"], spare["height"]]
-    if cells.frame.select(pl.struct(roles["image"], *names).n_unique() > pl.col(roles["image"]).n_unique()).item():
+    if cells.frame.select(*names, image=images).n_unique() > len(np.bincount(images)):
         return []
     boxed = _Cells(cells.frame, cells.source, cells.place)
     boxed.keep(cells.frame[box[1][0]].is_not_null())
@@ -266,6 +304,8 @@ def _box_values(cells: _Cells, names: list[str], box_format: str) -> tuple[np.nd
 
 
 def _extra(column: pl.Series, corners: np.ndarray) -> Any:
+    if column.name == TRACK and column.dtype.is_numeric():
+        return column.to_numpy()
     if column.dtype.is_integer() or column.dtype.is_float():
         return as_derived(column.name, column.to_numpy(), corners) or column
     return column

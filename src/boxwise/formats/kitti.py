@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from boxwise.data.classes import plain_class
 from boxwise.data.conventions import to_corners
-from boxwise.data.detections import BoxSet
+from boxwise.data.detections import BoxSet, Catalog
 from boxwise.formats.grammar import Check, TextFormat
 from boxwise.formats.listing import Listing
 from boxwise.formats.reading import Hints, ignored_in_every_class
 from boxwise.formats.words import Words, between, is_whole
+
+_DONT_CARE = "DontCare"
 
 
 def _numbers_after_class(words: Words) -> int:
@@ -28,7 +31,10 @@ def _doubt(words: Words, listing: Listing, hints: Hints) -> str:
 def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
     count = _numbers_after_class(words)
     classes, labels = words.names_before(count)
-    rows, fields = ignored_in_every_class("DontCare", classes, labels, count == 15 and hints.scored is not False)
+    names = [_DONT_CARE if plain_class(str(name)) == plain_class(_DONT_CARE) else name for name in classes.keys]
+    classes, places = Catalog.of(names)
+    labels = places[labels]
+    rows, fields = ignored_in_every_class(_DONT_CARE, classes, labels, count == 15 and hints.scored is not False)
     corners = to_corners(words.boxes(3 - count), hints.box_format or "xyxy")[rows]
     scores = words.column(-1, "score")[rows] if count == 15 else None
     return listing.by_image(words.files[rows], hints, scores, boxes=corners, normalised=False, **fields)

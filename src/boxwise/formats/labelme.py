@@ -11,6 +11,7 @@ from boxwise.formats.documents import decode
 from boxwise.formats.images import files_under
 from boxwise.formats.reading import Hints, image_name, utf8_bytes
 from boxwise.formats.shapes import Shapes, extent
+from boxwise.formats.splits import chosen_split, split_folders
 
 _EXPECTED = "LabelMe JSON", "Each file needs shapes, each with a label and points. Move other JSON files elsewhere"
 _WITHOUT_BOX = ("point", "points", "line", "linestrip", "cuboid")
@@ -35,7 +36,7 @@ class Sheet(msgspec.Struct, rename="camel", gc=False):
 
 
 def read(path: Path, hints: Hints) -> BoxSet:
-    path = path / hints.split if hints.split and (path / hints.split).is_dir() else path
+    path = path / (chosen_split(path, hints, split_folders(path, hints.split)) or "")
     files = {name[:-5]: f"{path}/{name}" for name in files_under(path, [".json"])} or {path.stem: str(path)}
     shapes = Shapes(str(path))
     for name, file in files.items():

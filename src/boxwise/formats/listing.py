@@ -12,7 +12,8 @@ import numpy as np
 from boxwise.data.classes import positions_in
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog
 from boxwise.formats.images import files_under, image_sizes
-from boxwise.formats.reading import Hints, as_text, assemble, catalog_of_ids, first_line, no_such_split, read_bytes
+from boxwise.formats.reading import Hints, as_text, assemble, catalog_of_ids, first_line, read_bytes
+from boxwise.formats.splits import among_listed, split_place
 from boxwise.pairing.names import IMAGE_SUFFIXES, without_suffix
 
 if TYPE_CHECKING:
@@ -115,24 +116,25 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(Path(entry) for entry in os.scandir(folder) if entry.is_dir())
 
 
-def _split_folder(path: Path, split: str | None) -> Path:
-    """Return the folder that holds the text files, given it or a folder above it."""
-    path = next((path / name for name in LABEL_FOLDERS if (path / name).is_dir()), path)
-    if split is not None and (path / split).is_dir():
-        return _split_folder(path / split, None)
-    if split is not None and (known := [name for name in ("train", "val", "valid", "test") if (path / name).is_dir()]):
-        raise no_such_split(path, split, known)
-    return path
+def _label_folder(path: Path) -> Path:
+    return next((path / name for name in LABEL_FOLDERS if (path / name).is_dir()), path)
 
 
 def list_texts(path: Path, hints: Hints) -> Listing:
-    if lone := {"": path} if path.is_file() else sequence_files(path, hints.scored):
+    folder, image_list = split_place(_label_folder(path), hints)
+    folder = _label_folder(folder)
+    if lone := {"": path} if path.is_file() else sequence_files(folder, hints.scored):
         return Listing(str(path), list(map(str, lone.values())), list(lone))
-    folder = _split_folder(path, hints.split)
     texts = {name[:-4]: f"{folder}/{name}" for name in box_files(folder)}
     homes = [folder] if hints.scored else [folder, folder.absolute().parent]
     classes = next((read_names(home / name) for home in homes for name in _NAME_LISTS if (home / name).is_file()), None)
-    listing = Listing(str(path), list(texts.values()), list(texts), classes=classes)
     image_folder, names = (folder, []) if hints.scored else images_of(folder)
+    if image_list and names:
+        names = among_listed(names, image_list)
+    elif image_list:
+        texts = {name: texts[name] for name in among_listed(list(texts), image_list)}
+    listing = Listing(str(path), list(texts.values()), list(texts), classes=classes)
     labels = [texts.get(without_suffix(name)) for name in names]
-    return listing.with_images(names, [f"{image_folder}/{name}" for name in names], labels) if any(labels) else listing
+    if any(labels) or (image_list and names):
+        return listing.with_images(names, [f"{image_folder}/{name}" for name in names], labels)
+    return listing

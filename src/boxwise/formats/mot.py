@@ -7,16 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from boxwise._support.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.settings import setting
 from boxwise.data.conventions import from_corners, in_pixels, to_corners
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
-from boxwise.formats.extras import short_decimals, track_ids
+from boxwise.data.timeline import (
+    FROM_0,
+    FROM_1,
+    UNSTATED,
+    Timeline,
+    frame_counting,
+    frame_name,
+    is_numbered,
+    video_name,
+)
+from boxwise.formats.extras import short_decimals, track_column, track_ids
 from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.grammar import Check, TextFormat
 from boxwise.formats.listing import Listing
 from boxwise.formats.pixel_count import pixel_count
-from boxwise.formats.reading import MAX_FRAMES, Hints, assemble, catalog_of_ids, read_lines
+from boxwise.formats.reading import MAX_FRAMES, Hints, assemble, catalog_of_ids, labelled_frames, read_lines
 from boxwise.formats.words import Words, as_lines, is_whole
 from boxwise.pairing.names import loose_stem
 
@@ -48,9 +58,18 @@ def _doubt(words: Words, listing: Listing, hints: Hints) -> str:
         words.usual_tail > 9 or not (len(listing.files) == 1 or listing.files[0][-6:] == "gt.txt")
     ):
         return "it has no commas"
+    if np.mean((words.widths > 10) & (words.numbers(9) != -1)) > 0.5:
+        return "it has over ten columns, as the files of KITTI's 3D trackers have, whose boxes are two corners"
     if np.mean(is_whole(words.numbers(6), 2, np.inf) & (words.numbers(1) >= 0)) > 0.5:
         return "its scores could as well be coordinates"
     return "its last columns are VisDrone's" if has_visdrone_classes(words) else ""
+
+
+def _ends_in_score(flags: np.ndarray, last: np.ndarray, hints: Hints) -> bool:
+    """Some trackers write the truth's layout, with the score in place of the visibility, which is often 0 or 1."""
+    if hints.scored is False or np.any(np.abs(flags) != 1):
+        return False
+    return bool(np.mean((last > 0) & (last < 1)) > (0 if hints.scored else 0.95))
 
 
 def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
@@ -60,6 +79,8 @@ def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
     words.require(words.widths == widths_of_first, "has more or fewer numbers than the file's first line")
     frames, scores = words.whole_column(0, "frame", 0, MAX_FRAMES), words.column(6, "score")
     width = int(words.widths.min()) if len(words) else 0
+    if width == 9 and files[0].name != "gt.txt" and _ends_in_score(scores, words.column(8, "number"), hints):
+        scores = words.column(8, "score")
     flags_only = bool(np.isin(scores, (-1, 0, 1)).all())
     signs = (
         flags_only,
@@ -72,8 +93,7 @@ def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
     names_file = files[0].with_name("labels.txt")
     first, counting = pixel_count(corners[:, :2], hints, listing.source, marked=names_file.is_file())
     fields: dict[str, Any] = {"boxes": corners - first, "source": listing.source, **counting}
-    tracks = words.whole_column(1, "track id", -1, 2**53)
-    fields["extras"] = {"track_id": tracks} if np.any(tracks >= 0) else {}
+    fields["extras"] = track_column(words.whole_column(1, "track id", -1, 2**53))
     ids = np.full(len(words), _PEDESTRIAN)
     # The eighth number is a class, except in MOT15's ten columns, where the last three may be a place in the world.
     classed = width >= 8 and bool(np.all(words.column(7, "class") >= 0))
@@ -86,6 +106,8 @@ def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
         if not names_file.is_file() and np.all((ids == _PEDESTRIAN) | (scores == 0) | (years > 0)):
             # As in TrackEval, a pedestrian whom the benchmark has marked with 0 is no object at all.
             own = (years > 0) & (bool(_settings(files[0])) or np.any(ids != _PEDESTRIAN))
+            # MOT15 is known by its ten columns.
+            own |= width == 10
             kept = (ids == _PEDESTRIAN) & ((scores != 0) | ~own)
             kept |= np.isin(ids, _LOOKALIKES) | ((ids == _VEHICLE_WITHOUT_MOTOR) & (years == 20))
             fields["ignored"] |= ids != _PEDESTRIAN
@@ -140,27 +162,46 @@ def _frames(
         settings, rows = _settings(file), files == at
         length = min(settings.get("seqlength", frames[rows].max(initial=0) if is_truth else 0), MAX_FRAMES)
         numbers = np.union1d(frames[rows], np.arange(1, length + 1))
+        if is_truth:
+            numbers = labelled_frames(numbers, frames[rows], str(file))
         index[rows] = len(keys) + np.searchsorted(numbers, frames[rows])
         keys += [(name, number) for number in numbers.tolist()]
         sizes.append(np.tile([settings.get("imwidth", 0), settings.get("imheight", 0)], (len(numbers), 1)))
     if list(sequences) == [""]:
-        return index, Catalog(ids=tuple(number for _, number in keys)), np.vstack(sizes)
-    return index, Catalog(names=tuple(f"{name}/{number:06}" for name, number in keys)), np.vstack(sizes)
+        return index, Catalog(ids=tuple(number for _, number in keys), frames=FROM_1), np.vstack(sizes)
+    return index, Catalog(names=tuple(frame_name(*key) for key in keys), frames=FROM_1), np.vstack(sizes)
+
+
+def _sequences_and_frames(boxes: BoxSet) -> tuple[list[str], np.ndarray]:
+    """Return each image's sequence, as a file's name, and its frame."""
+    images, counting = boxes.images, frame_counting(boxes.images)
+    bare = all(stem.isdecimal() and len(stem) < 10 for stem in (loose_stem(str(key)) for key in images.keys))
+    if images.ids is not None and not (bare or counting):
+        folders = [stem.rpartition("/")[0].replace("/", "-") for stem in file_stems(images, boxes.source)]
+        return folders, np.array(images.ids, np.int64)
+    timeline = Timeline.of(images)
+    if not all(map(is_numbered, images.keys)) or (not bare and timeline.frames.max(initial=0) > MAX_FRAMES):
+        raise BoxwiseError(f"MOTChallenge needs frame numbers, but {boxes.source} has images with other names.")
+    from_zero = counting == FROM_0 or ((counting == UNSTATED or not bare) and 0 in timeline.frames)
+    if counting == UNSTATED and not (from_zero or images.shifted):
+        warn(
+            f"The frames of {boxes.source} are taken to count from 1, as MOTChallenge's do. If they count from 0, "
+            f"give {setting('image_offset', 1)}."
+        )
+    files = file_stems(Catalog(names=tuple(video_name(name) or "sequence" for name in timeline.names)), boxes.source)
+    return [files[at].replace("/", "-") for at in timeline.sequences], timeline.frames + (
+        from_zero and not images.shifted
+    )
 
 
 def write(boxes: BoxSet, path: Path) -> None:
     """Write one sequence to a .txt file, or a folder with a file for each sequence."""
     boxes = in_pixels(boxes)
-    stems = [loose_stem(str(key)) for key in boxes.images.keys]
-    if all(stem.isdecimal() and len(stem) < 10 for stem in stems):
-        frames = np.array([int(stem) for stem in stems], np.int64)
-    elif boxes.images.ids is not None:
-        frames = np.array(boxes.images.ids, np.int64)
-    else:
-        raise BoxwiseError(f"MOTChallenge needs frame numbers, but {boxes.source} has images with other names.")
-    folders = [re.sub("(^|/)img1$", "", stem.rpartition("/")[0]).replace("/", "-") for stem in file_stems(boxes)]
+    folders, frames = _sequences_and_frames(boxes)
     values = from_corners(short_decimals(boxes.boxes) + 1, "xywh").round(10)
     ids = np.array(boxes.classes.ids or range(1, len(boxes.classes) + 1), np.int64)[boxes.labels]
+    if isinstance(boxes, Truth) and boxes.classes.names and boxes.classes.counted_from == 0:
+        ids += 1
     unset = np.full(len(boxes), -1)
     if isinstance(boxes, Truth):
         tail = [1 - boxes.ignored, ids, -unset]

@@ -145,7 +145,7 @@ def with_lists(boxes: BoxSet, lists: Sequence[Lists]) -> BoxSet:
     images, first = _joined([part.images for part in lists if part.images is not None])
     sizes = np.array([size for part in lists for size in part.sizes]).reshape(-1, 2)
     if len(images) and len(sizes) > first.max() and (where := _places(boxes.images, images)) is not None:
-        boxes = moved(boxes, where, images=images, sizes=sizes[first])
+        boxes = moved(boxes, where, images=replace(images, frames=boxes.images.frames), sizes=sizes[first])
     return boxes
 
 

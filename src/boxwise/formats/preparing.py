@@ -20,9 +20,10 @@ from boxwise._support.text import some
 from boxwise.data.classes import match_class_names, positions_in
 from boxwise.data.conventions import Boxes, in_pixels
 from boxwise.data.detections import Catalog, Detections, ReadWith, Renaming
+from boxwise.data.timeline import frame_counting, is_numbered, renumbered, split_key
 from boxwise.formats.listing import read_names
 from boxwise.formats.reading import Hints, failures_worded
-from boxwise.formats.reference import Reference, read_reference
+from boxwise.formats.reference import Reference, has_split, read_reference
 from boxwise.pairing.coco_classes import KNOWN_LISTS
 from boxwise.pairing.images import usual_lookup
 from boxwise.pairing.moving import with_sizes
@@ -52,7 +53,12 @@ class Options(ReadingOptions):
 
     @property
     def truth_hints(self) -> Hints:
-        return Hints(False, self.split, None, self.truth_format, self.truth_pixels_from)
+        return Hints(False, self.split, None, self.truth_format, self.truth_pixels_from, self.images_have_split)
+
+    @cached_property
+    def images_have_split(self) -> bool:
+        """Whether `split` chooses among `images`, so that the truth need have no splits."""
+        return self.images is not None and self.split is not None and has_split(Path(self.images), self.split)
 
     @cached_property
     def _reference(self) -> Reference | None:
@@ -67,10 +73,8 @@ class Options(ReadingOptions):
 
         With `own_class_ids`, the classes do not take the ids of a COCO file given as `images`.
         """
-        if self.image_offset:
-            boxes = replace(
-                boxes, images=_shifted(boxes.images, self.image_offset, setting("image_offset"), boxes.source)
-            )
+        if self.image_offset is not None:
+            boxes = replace(boxes, images=_shifted_images(boxes.images, self.image_offset, boxes.source))
         if self.class_offset:
             boxes = replace(
                 boxes, classes=_shifted(boxes.classes, self.class_offset, setting("class_offset"), boxes.source)
@@ -139,6 +143,19 @@ def _shifted(catalog: Catalog, offset: int, option: str, source: str) -> Catalog
             f"{option} is {offset}, which cannot be added to {some(catalog.keys)} of {source}. Leave it out."
         )
     return Catalog(tuple(key + offset for key in catalog.ids), catalog.names)
+
+
+def _shifted_images(images: Catalog, offset: int, source: str) -> Catalog:
+    """Add to the images' ids or, where frames have names, to the numbers in those."""
+    names, frames = images.names or (), frame_counting(images)
+    if offset and names and (frames or images.ids is None) and all(map(is_numbered, names)):
+        if min(split_key(name)[1] for name in names) + offset < 0:
+            raise BoxwiseError(f"{setting('image_offset')} is {offset}, which puts frames of {source} before 0.")
+        ids = images.ids and tuple(key + offset for key in images.ids)
+        images = Catalog(ids, tuple(renumbered(name, offset) for name in names))
+    elif offset:
+        images = _shifted(images, offset, setting("image_offset"), source)
+    return replace(images, frames=frames, shifted=True)
 
 
 def class_list(given: Any) -> Catalog:

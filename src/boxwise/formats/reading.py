@@ -22,6 +22,7 @@ from boxwise.pairing.names import stem, without_suffix
 # Ids are kept as int64, with room to add an offset.
 LARGEST_ID = 2**62
 MAX_FRAMES = 2_000_000
+_FEWEST_SCATTERED_FRAMES = 5
 
 # Bytes that are no UTF-8 are what Excel and Notepad save on Western Windows.
 codecs.register_error("boxwise", lambda error: (error.object[error.start : error.end].decode("cp1252"), error.end))  # type: ignore[attr-defined, union-attr, unused-ignore]
@@ -36,6 +37,7 @@ class Hints:
     box_format: str | None = None
     format: str | None = None
     pixels_from: int | None = None
+    images_have_split: bool = False
 
     @property
     def format_keyword(self) -> str:
@@ -156,6 +158,18 @@ def image_name(file_stem: str, stated: str) -> str:
     return (
         file_stem + stated[len(without_suffix(stated)) :] if stem(stated) == file_stem.rpartition("/")[2] else file_stem
     )
+
+
+def labelled_frames(frames: np.ndarray, with_objects: np.ndarray, source: str) -> np.ndarray:
+    """Return those of a video's sorted frames that were labelled, for formats that cannot say.
+
+    Objects outlast a frame. Where no frame with objects follows another, the frames between were passed over.
+    """
+    has_objects = np.isin(frames, with_objects)
+    if has_objects.sum() < _FEWEST_SCATTERED_FRAMES or np.any(has_objects[1:] & has_objects[:-1]):
+        return frames
+    warn(f"{source} has objects on {has_objects.sum():,} scattered frames. The others are taken as unlabelled.")
+    return frames[has_objects]
 
 
 def ignored_in_every_class(

@@ -37,7 +37,8 @@ READERS |= {"labelme": "labelme", "label-studio": "label_studio", "darknet": "da
 _JSON_KEYS = {
     "coco": r'"(image_id|category_id)"\s*:.{0,2000}"bbox"\s*:|"(images|categories)"\s*:\s*\[\s*\{',
     "labelme": r'"shapes"\s*:\s*\[|"image(Path|Data)"\s*:',
-    "label_studio": r'^\s*\[.*"((annotations|completions|predictions)"\s*:\s*\[.*"(result|data)|original_width)"\s*:',
+    "label_studio": r'^\s*\[.*"((annotations|completions|predictions)"\s*:\s*\[.*"(result|data)|original_width)"\s*:'
+    r'|^\s*\[.*"((rectanglelabels|framesCount)"\s*:|data"\s*:\s*\{.*"predictions"\s*:\s*\[)',
     "darknet": r'"frame_id"\s*:.{0,2000}"objects"\s*:\s*\[',
 }
 _LINE_OF_NUMBERS = re.compile(r'([\s,;"]+[-+]?[0-9.]+([eE][-+]?[0-9]+)?){4}|^(imagesource|gsd):')

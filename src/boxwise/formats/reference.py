@@ -13,8 +13,9 @@ from boxwise.data.detections import Catalog
 from boxwise.formats.images import image_sizes, list_images
 from boxwise.formats.listing import images_of
 from boxwise.formats.reading import Hints, failures_worded
-from boxwise.formats.recognise import recognise
+from boxwise.formats.recognise import find_yaml, recognise
 from boxwise.formats.registry import read_boxes
+from boxwise.formats.splits import among_listed, image_lists, split_folders, split_place
 from boxwise.pairing.names import IMAGE_SUFFIXES, match_image_names, path_parts, without_suffix
 
 
@@ -76,10 +77,20 @@ def find_images(path: AnyPath, split: str | None = None) -> tuple[Catalog, list[
             raise BoxwiseError(f"{path} does not say where the images are. Give their folder, or a data.yaml.")
         if "labels" in path.absolute().parts[-2:]:
             path = images_of(path)[0]
-        inner = [folder for folder in (path / "images" / (split or ""), path / (split or "")) if folder.is_dir()]
-        folder = inner[0] if split and inner else path
-        found = list_images(folder)
-        return Catalog(names=tuple(file.relative_to(folder).as_posix() for file in found)), found
+        # Images that are not divided may serve any split of the truth.
+        folder, image_list = split_place(
+            path / "images" if split_folders(path / "images", split) else path, Hints(True, split)
+        )
+        names = [file.relative_to(folder).as_posix() for file in list_images(folder)]
+        names = among_listed(names, image_list) if image_list else names
+        return Catalog(names=tuple(names)), [folder / name for name in names]
+
+
+def has_split(path: Path, split: str) -> bool:
+    """Whether `find_images` makes use of a split here. Where there are splits, it refuses any other."""
+    described = path.is_dir() and (find_yaml(path) or (path / "ImageSets").is_dir() or image_lists(path))
+    divided = split_folders(path, split) or split_folders(path / "images", split)
+    return bool(path.suffix.lower() in (".yaml", ".yml") or described or divided)
 
 
 def files_of(images: Catalog, folder: AnyPath, source: str, split: str | None = None) -> list[Path]:

@@ -15,6 +15,8 @@ from boxwise.formats.preparing import Options
 from boxwise.formats.reading import Ambiguous, failures_worded
 from boxwise.formats.recognise import recognise
 from boxwise.formats.registry import as_detections, as_truth
+from boxwise.formats.splits import image_lists, split_covering
+from boxwise.formats.tiles import TILES, are_tiles, is_on_tiles
 from boxwise.pairing import Plan, plan
 from boxwise.pairing.images import OtherImages, usual_lookup
 
@@ -26,6 +28,8 @@ def settle(detections: Any, truth: Any, given: Options) -> tuple[Detections, Pla
     """Return the prepared detections, and how they correspond to the truth."""
     try:
         found = as_detections(detections, given.hints)
+        if is_on_tiles(found, given.format) and not are_tiles(as_truth(truth, given.truth_hints).images):
+            return settle(detections, truth, replace(given, format=TILES))
         # Names for ids are meant for the truth when the detections have no ids.
         own = replace(given, class_names=None) if found.classes.ids is None else given
         # A model fitted on these will be called with the detector's own class ids.
@@ -57,8 +61,9 @@ def _plan_best_split(found: Detections, truth: Any, given: Options) -> Plan:
     if given.split is None and isinstance(truth, str | os.PathLike):
         with failures_worded(truth):
             kind, path = recognise(Path(truth), False)
-            if kind == "voc" and path.is_dir():
-                given = replace(given, split=import_module("boxwise.formats.voc").split_covering(path, found.images))
+            if kind in ("voc", "text") and path.is_dir():
+                lists = import_module("boxwise.formats.voc").split_lists if kind == "voc" else image_lists
+                given = replace(given, split=split_covering(lists(path), found.images))
     outcomes = {given.split: _attempt(found, _truth(truth, given), given)}
     if kind == "yolo_set" and len(found) and _merit(outcomes[None]) < _SURE_FIT:
         data = import_module("boxwise.formats.yolo_set").DataSet(path)

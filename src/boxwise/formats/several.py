@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.settings import either, setting
 from boxwise.data.classes import positions_in
 from boxwise.data.detections import Detections, Truth
-from boxwise.data.sources import MAX_SOURCES
+from boxwise.data.sources import MAX_SOURCES, SOURCE
 from boxwise.formats.preparing import Options
-from boxwise.formats.reading import Hints
+from boxwise.formats.reading import Hints, failures_worded, head_text
 from boxwise.formats.registry import as_detections, as_truth, is_readable, read_boxes
 from boxwise.pairing import pair
 from boxwise.pairing.classes import in_detected_classes, in_labelled_classes, joint_renaming
@@ -120,7 +121,7 @@ def source_names(paths: Sequence[Path], known: Sequence[str] = ()) -> list[str]:
     if not known or set(own) <= set(known):
         return own
     # The files for use are seldom called what those for the fit were: yolo-test.json follows yolo-val.json.
-    matched = [max((name for name in known if _mentions(path, name)), key=len, default=None) for path in paths]
+    matched = [_mentioned(path, known) for path in paths]
     matched = [name if matched.count(name) == 1 else None for name in matched]
     free = [name for name in known if name not in matched]
     if None not in matched:
@@ -134,6 +135,27 @@ def source_names(paths: Sequence[Path], known: Sequence[str] = ()) -> list[str]:
     taken = ", ".join(f"{path} as {name}" for path, name, sure in zip(paths, names, matched, strict=True) if not sure)
     warn(f"Taking {taken}, in the order of the fit. To say which is which, give {how}.")
     return names
+
+
+def lone_source(path: Path, known: Sequence[str]) -> str | None:
+    """Return the source that a file's path names, unless the file has a column that says."""
+    if (name := _mentioned(path, known)) is None or not path.exists():
+        return None
+    with failures_worded(path):
+        if path.suffix.lower() in (".parquet", ".pq") or (path.is_dir() and any(path.rglob("*.parquet"))):
+            columns = import_module("boxwise.formats.parquet").parts_of(path)[0].read(0, 0).columns
+        else:
+            columns = re.findall(r"\w+", head_text(path)[:1000]) if path.is_file() else []
+    return None if SOURCE in columns else name
+
+
+def _mentioned(path: Path, known: Sequence[str]) -> str | None:
+    """The file's own name outranks its folders', and a longer name one that it holds."""
+    return max(
+        (name for name in known if _mentions(path, name)),
+        key=lambda name: (_mentions(Path(path.name), name), len(name)),
+        default=None,
+    )
 
 
 def _mentions(path: Path, name: str) -> bool:

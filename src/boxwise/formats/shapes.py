@@ -11,6 +11,7 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.text import some
 from boxwise.data.classes import positions_in
 from boxwise.data.detections import BoxSet, Catalog
+from boxwise.formats.extras import track_column
 from boxwise.formats.reading import Hints, assemble, ignored_in_every_class
 
 Corners = tuple[float, float, float, float]
@@ -74,11 +75,12 @@ class Shapes:
         degrees: float = 0,
         oval: bool = False,
         group: object = None,
+        track: int = -1,
     ) -> None:
         """Add a shape. It is turned by `degrees` about its centre. Those of one `group` are parts of one object."""
         if not (label := label.strip()):
             raise BoxwiseError(f"{self.source}: a shape in {self.names[image]} has no label. Give it one.")
-        row = [image, label, corners, score, difficult, degrees, oval]
+        row = [image, label, corners, score, difficult, degrees, oval, track]
         if group is not None and (whole := self._groups.setdefault((image, label, group), row)) is not row:
             whole[2] = extent([whole[2][:2], whole[2][2:], corners[:2], corners[2:]])
         else:
@@ -87,8 +89,8 @@ class Shapes:
     def boxes(self, hints: Hints, classes: Catalog | None = None, ignore: str = "", **fields: Any) -> BoxSet:
         """Return all as detections or truth. Shapes labelled `ignore` mark regions in which nothing counts."""
         self._check_all()
-        index, texts, corners, scores, difficult, degrees, oval = (
-            zip(*self._rows, strict=True) if self._rows else [()] * 7
+        index, texts, corners, scores, difficult, degrees, oval, tracks = (
+            zip(*self._rows, strict=True) if self._rows else [()] * 8
         )
         upright = turned_extents(np.array(corners, float).reshape(-1, 4), np.array(degrees, float), self.source, oval)
         if classes is None or not set(texts) <= set(classes.keys):
@@ -99,6 +101,7 @@ class Shapes:
         by_class["ignored"] |= np.array(difficult, bool)[rows]
         fields = {"images": Catalog(names=tuple(self.names)), "normalised": False} | by_class | fields
         fields |= {"boxes": upright[rows], "sizes": np.array(self.sizes, float), "source": self.source}
+        fields["extras"] = track_column(np.array(tracks)[rows])
         return assemble(np.array(index, np.int64)[rows], hints, np.array(scores)[rows] if scored else None, **fields)
 
     def _check_all(self) -> None:

@@ -54,7 +54,7 @@ _DOTA = TextFormat(
     "Its boxes are rotated, and boxwise works on upright ones. To use their upright extents, turn it into YOLO "
     "labels, as Ultralytics' convert_dota_to_yolo_obb does",
 )
-_BY_IMAGE = (yolo.FORMAT, yolo.SCORE_SECOND, kitti.FORMAT, *map_scripts.FORMATS)
+_BY_IMAGE = (yolo.FORMAT, yolo.TILES, yolo.SCORE_SECOND, kitti.FORMAT, *map_scripts.FORMATS)
 FORMATS = (*_BY_IMAGE, voc_results.FORMAT, mot.FORMAT, _VISDRONE, _DOTA)
 
 
@@ -62,7 +62,9 @@ def read_listed(listing: Listing, hints: Hints) -> BoxSet:
     words = Words(listing.files, _separator(next(filter(None, map(first_line, listing.files)), "")))
     lone = list(listing.names) == [""] or any(Path(file).name in ("gt.txt", "det.txt") for file in listing.files[:1])
     if (chosen := next((each for each in FORMATS if each.name == hints.format), None)) is None:
-        chosen = choose(FORMATS, words, listing, hints) if len(words) else _without_lines(listing, lone)
+        # Tiles may as well be images in their own right. Only the truth, or the user, can say.
+        rivals = [each for each in FORMATS if each is not yolo.TILES]
+        chosen = choose(rivals, words, listing, hints) if len(words) else _without_lines(listing, lone)
     if isinstance(chosen.read, str):
         raise BoxwiseError(f"{listing.source} is in the format of {chosen.title}, which is not read. {chosen.read}.")
     if chosen in _BY_IMAGE and lone:

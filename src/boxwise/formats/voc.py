@@ -23,9 +23,10 @@ from boxwise.formats.extras import short_decimals
 from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.images import files_under, image_size
 from boxwise.formats.pixel_count import pixel_count
-from boxwise.formats.reading import Hints, assemble, image_name, no_such_split, read_lines
+from boxwise.formats.reading import Hints, assemble, image_name, no_such_split
 from boxwise.formats.shapes import turned_extents
-from boxwise.pairing.names import IMAGE_SUFFIXES, loose_stem, stem, without_suffix
+from boxwise.formats.splits import listed
+from boxwise.pairing.names import IMAGE_SUFFIXES, stem, without_suffix
 
 MAX_XML_BYTES = 32 << 20
 _CELLS = 8
@@ -57,18 +58,6 @@ def split_lists(path: Path) -> dict[str, Path]:
         for file in files
         if not ("_" in file.stem and file.with_stem(file.stem.split("_")[-1]) in files)
     }
-
-
-def listed(file: Path) -> list[str]:
-    return list(dict.fromkeys(without_suffix(line) for line in read_lines(file)))
-
-
-def split_covering(path: Path, images: Catalog) -> str | None:
-    """Return the smallest split that has all these images, if they make up most of it."""
-    wanted = {loose_stem(str(key)) for key in images.keys}
-    splits = {name: set(map(loose_stem, listed(file))) for name, file in split_lists(path).items()}
-    fitting = [name for name, stems in splits.items() if wanted <= stems and 2 * len(wanted) > len(stems)]
-    return min(fitting, key=lambda name: len(splits[name]), default=None)
 
 
 def image_files(path: Path) -> dict[str, Path]:
@@ -237,7 +226,7 @@ def write_annotations(truth: Truth, folder: Path) -> list[str]:
         + "</bndbox>\n  </object>\n"
         for label, ignored, box in zip(truth.labels, truth.ignored.tolist(), pixel_indices(truth).tolist(), strict=True)
     ]
-    stems = file_stems(truth)
+    stems = file_stems(truth.images, truth.source)
     folder.mkdir(parents=True, exist_ok=True)
     for at, (name, key, (width, height)) in enumerate(zip(stems, truth.images.keys, truth.sizes.tolist(), strict=True)):
         head = f"<annotation>\n  <filename>{_escaped(key)}</filename>\n"

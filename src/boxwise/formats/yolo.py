@@ -1,6 +1,7 @@
 """Folders of YOLO text files: labels or predictions, one file for each image."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from boxwise._support.settings import setting
 from boxwise.data.classes import positions_in
 from boxwise.data.conventions import LARGEST_SHARE, from_corners, known_sizes, to_corners
 from boxwise.data.detections import MAX_CLASSES, BoxSet, Catalog, Detections, Truth
-from boxwise.formats.extras import track_ids
+from boxwise.formats import tiles
+from boxwise.formats.extras import track_column, track_ids
 from boxwise.formats.folders import file_stems, write_text
 from boxwise.formats.grammar import Check, Lead, TextFormat, lead
 from boxwise.formats.listing import Listing
@@ -65,10 +67,11 @@ def _shape_widths(words: Words, listing: Listing, hints: Hints) -> tuple[np.ndar
     """
     widths, keypoints = words.widths, listing.keypoints or _flagged_keypoints(words)
     last = words.column(-1, "number")
+    after_score = bool(np.all(widths == 7 + keypoints))
     tracked = (
         hints.scored is not False
-        and bool(np.all(is_whole(last, 1, 2**31) & (widths > 5) & (widths != 5 + keypoints)))
-        and bool(last.max() > 1 or np.all(widths == 7 + keypoints))
+        and bool(np.all(is_whole(last, -1 if after_score else 1, 2**31) & (widths > 5) & (widths != 5 + keypoints)))
+        and bool(last.max() > 1 or after_score)
     )
     widths = widths - tracked
     if not keypoints and listing.keypoints is None:
@@ -132,7 +135,7 @@ def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
     if len(polygons := np.flatnonzero(widths > 6)):
         corners[polygons] = _extents(words.take(polygons), (widths[polygons] - 1) // 2, listing.source)
     scores = words.column(-1 - tracked, "score") if scored[0] else None
-    extras = {"track_id": words.column(-1, "track id").astype(np.int64)} if tracked else {}
+    extras = track_column(words.column(-1, "track id")) if tracked else {}
     fields = {"boxes": corners, "extras": extras, "normalised": True, **listing.numbered_classes(words)}
     return listing.by_image(words.files, hints, scores, **fields)
 
@@ -170,6 +173,7 @@ FORMAT = TextFormat(
     _read,
     _doubt,
 )
+TILES = replace(FORMAT, name=tiles.TILES, read=lambda *given: tiles.on_whole_images(_read(*given)))
 SCORE_SECOND = TextFormat(
     "yolo-score-second",
     "YOLO with the score before the box",
@@ -205,9 +209,9 @@ def write_labels(boxes: BoxSet, folder: Path) -> list[str]:
     columns = [ids, *values.round(8).T]
     if isinstance(boxes, Detections):
         tracks = track_ids(boxes)
-        columns += [boxes.scores, tracks] if np.all(tracks >= 1) else [boxes.scores]
+        columns += [boxes.scores, tracks] if np.any(tracks >= 0) else [boxes.scores]
     lines = as_lines(columns)
-    stems = file_stems(boxes, reserved=["classes"])
+    stems = file_stems(boxes.images, boxes.source, reserved=["classes"])
     folder.mkdir(parents=True, exist_ok=True)
     for at, stem in enumerate(stems):
         write_text(folder / f"{stem}.txt", "".join(lines[boxes.rows_of(at)]))

@@ -9,14 +9,14 @@ from boxwise._support.settings import one_of
 from boxwise._support.text import some
 from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections, Truth
-from boxwise.pairing.boxes import refuse_misread_boxes
+from boxwise.pairing.boxes import refuse_misread_boxes, refuse_turned_images
 from boxwise.pairing.classes import ClassLookup, Votes, require_same_classes, settle_classes
 from boxwise.pairing.images import (
     ImageLookup,
     refuse_shuffled_images,
     refuse_strangers,
     settle_images,
-    usual_lookup,
+    with_detected_sizes,
     with_empty_images,
 )
 from boxwise.pairing.moving import moved, with_sizes
@@ -96,13 +96,13 @@ def plan(
     if not len(truth.images):
         raise BoxwiseError(f"{truth.source} lists no images. Give the labelled images as the truth.")
     if found.sizes.any() and not truth.sizes.all():
-        lookup = usual_lookup(found.images, truth.images, found.source, truth.source)
-        truth = with_sizes(truth, lookup.places(found.images), found.sizes)
+        truth = with_detected_sizes(truth, found)
     truth = in_pixels(truth)
     images, where, sample = settle_images(found, truth, trust_image_ids)
     objects = sample.landings()
     landed = objects >= 0
     if where.max(initial=-1) >= 0:
+        refuse_turned_images(found, truth, where)
         refuse_misread_boxes(found, truth, sample, landed)
     borne_out = beats_chance(found, truth, where, landed)
     if not borne_out and not trust_image_ids:

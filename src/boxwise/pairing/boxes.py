@@ -6,9 +6,10 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import setting
+from boxwise._support.text import some
 from boxwise.data.conventions import BOX_FORMATS, from_corners, to_corners
 from boxwise.data.detections import Detections, Truth
-from boxwise.pairing.samples import Sample, clearly_better, share
+from boxwise.pairing.samples import Sample, clearly_better, draw_sample, share
 
 # Misread boxes do not land this often, even on large objects.
 _CONVINCING = 0.75
@@ -28,6 +29,29 @@ def refuse_misread_boxes(found: Detections, truth: Truth, sample: Sample, landed
         raise BoxwiseError(
             f"Of the surest boxes in {found.source}, {share(landed):.0%} land on objects of {truth.source}, "
             f"but {share(best):.0%} do if {advice}."
+        )
+
+
+def refuse_turned_images(found: Detections, truth: Truth, where: np.ndarray) -> None:
+    """Stop where the two sides have an image's width and height swapped, unless only those numbers are wrong."""
+    sizes = truth.sizes[where]
+    swapped = (where >= 0) & (found.sizes == sizes[:, ::-1]).all(axis=1) & (sizes[:, 0] != sizes[:, 1])
+    if not swapped.any():
+        return
+    sample = draw_sample(found, truth, np.where(swapped, where, -1))
+    (x1, y1, x2, y2), (width, height) = sample.boxes.T, truth.sizes[sample.images].T
+    turns = (y1, height - x2, y2, height - x1), (width - y2, x1, width - y1, x2), (y1, x1, y2, x2)
+    landed = sample.landings() >= 0
+    turned = np.any([sample.landings(np.stack(boxes, axis=1)) >= 0 for boxes in turns], axis=0)
+    # Image by image, since one tool may have labelled some upright and written the stored size for all.
+    gains = np.bincount(sample.images, turned.astype(int) - landed, 1)
+    if np.sum(gains > 0) > np.sum(gains < 0) / 4 or (len(landed) and not landed.any()):
+        wide, high = sizes[swapped.argmax()]
+        raise BoxwiseError(
+            f"{swapped.sum():,} images ({some(found.images.take(np.flatnonzero(swapped)[:5]).keys)}) are turned: the "
+            f"first is {high:g}x{wide:g} in {found.source}, but {wide:g}x{high:g} in {truth.source}. One side followed "
+            "their EXIF orientation, and the other took the pixels as stored. If the labels are in stored pixels, "
+            "remove the orientation from copies of these images, and detect on those; otherwise detect on upright ones."
         )
 
 

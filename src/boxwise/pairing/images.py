@@ -9,8 +9,11 @@ from boxwise._support.settings import either, setting
 from boxwise._support.text import some
 from boxwise.data.classes import positions_in
 from boxwise.data.detections import Catalog, Detections, Truth
+from boxwise.data.timeline import Timeline, frame_counting
+from boxwise.pairing.moving import with_sizes
 from boxwise.pairing.names import loose_stem, match_image_names
 from boxwise.pairing.samples import CONVINCING, Sample, draw_sample, fit_other_images, share
+from boxwise.pairing.sequences import FrameMatch, frame_places
 
 # A detector may find nothing in a few labelled images. Beyond this share, their names have probably changed.
 _MOST_UNDETECTED = 0.2
@@ -22,17 +25,20 @@ class OtherImages(BoxwiseError):
 
 @dataclass(frozen=True)
 class ImageLookup:
-    """Looks images up by name, by id, or by a number that is the stem of a file's name."""
+    """Looks images up by name, by id, or by frame. `shift` is added to the frames' numbers."""
 
     by: str
     known: Catalog
     source: str
     other: str
+    shift: int = 0
 
     def places(self, images: Catalog) -> np.ndarray:
         """Return each image's position in `known`, or -1."""
         if self.by == "id":
             return positions_in(images.ids or (), self.known.ids or ())
+        if self.by == "frame":
+            return frame_places(images, self.known, self.shift, self.source, self.other)
         if text_ids := self.known.text_ids:
             where = positions_in(tuple(map(str, images.keys)), tuple(map(str, text_ids)))
             if where.min(initial=0) >= 0:
@@ -42,6 +48,15 @@ class ImageLookup:
 
 
 def usual_lookup(images: Catalog, known: Catalog, source: str, other: str) -> ImageLookup:
+    """Return the lookup for where there are no boxes to ask."""
+    plain = _plain_lookup(images, known, source, other)
+    videos = sum(bool(frame_counting(each)) for each in (images, known))
+    if videos > (plain.by == "id") and (match := FrameMatch.of(images, known, source, other)):
+        return replace(plain, by="frame", shift=match.usual or 0)
+    return plain
+
+
+def _plain_lookup(images: Catalog, known: Catalog, source: str, other: str) -> ImageLookup:
     """Names come before ids, since many tools make ids up."""
     by_id = None in (images.names, known.names) and None not in (images.ids, known.ids)
     return ImageLookup("id" if by_id else "name", known, source, other)
@@ -49,7 +64,10 @@ def usual_lookup(images: Catalog, known: Catalog, source: str, other: str) -> Im
 
 def settle_images(found: Detections, truth: Truth, trust_ids: bool) -> tuple[ImageLookup, np.ndarray, Sample]:
     """Return the lookup that the files bear out, the images' places by it, and a sample to check the rest on."""
-    lookup = usual_lookup(found.images, truth.images, found.source, truth.source)
+    lookup = _plain_lookup(found.images, truth.images, found.source, truth.source)
+    if by_frame := _frame_lookup(found, truth, lookup):
+        where = by_frame.places(found.images)
+        return by_frame, where, draw_sample(found, truth, where)
     where = lookup.places(found.images)
     sample = draw_sample(found, truth, where)
     landed = sample.landings() >= 0
@@ -64,6 +82,24 @@ def settle_images(found: Detections, truth: Truth, trust_ids: bool) -> tuple[Ima
     if lookup.by == "id" or found.images.names is None:
         _refuse_other_numberings(found, truth, where, landed)
     return lookup, where, sample
+
+
+def _frame_lookup(found: Detections, truth: Truth, plain: ImageLookup) -> ImageLookup | None:
+    """Match by frame where either side is video. Numbered images are tried as frames only if no names agree."""
+    if not _is_video(found, truth) and (plain.by == "id" or plain.places(found.images).max(initial=-1) >= 0):
+        return None
+    if not (match := FrameMatch.of(found.images, truth.images, found.source, truth.source)):
+        return None
+    # A frame's number may be the id that a COCO file gave the image, whatever number its name holds.
+    if plain.by == "id" and not all(map(frame_counting, (found.images, truth.images))):
+        landed = max((draw_sample(found, truth, where).landings() >= 0 for where in match.places.values()), key=share)
+        if _beats(draw_sample(found, truth, plain.places(found.images)), landed):
+            return None
+    return replace(plain, by="frame", shift=match.settle(found, truth))
+
+
+def _is_video(found: Detections, truth: Truth) -> bool:
+    return bool(frame_counting(found.images) or frame_counting(truth.images))
 
 
 def _numbered_stems(images: Catalog) -> bool:
@@ -121,7 +157,7 @@ def refuse_strangers(found: Detections, truth: Truth, where: np.ndarray, sure: b
             f"they are of the same images and {setting('split')}. For ids without names, give "
             f"{setting('images')} with their COCO file."
         )
-    if told:
+    if told or (_is_video(found, truth) and _reaches_every_sequence(where, truth)):
         return
     check = f"Check the names, or give {setting('images')} with the COCO file whose ids the detections use"
     undetected = truth.counts > 0
@@ -140,6 +176,24 @@ def refuse_strangers(found: Detections, truth: Truth, where: np.ndarray, sure: b
         f"Give {either('pair or read_pair ', '')}{setting('extra_images', 'ignore')} if they were not labelled, "
         f"or {setting('extra_images', 'empty')} if they have no objects."
     )
+
+
+def _reaches_every_sequence(where: np.ndarray, truth: Truth) -> bool:
+    """People label some frames of a video. It is a whole video without detections that points to changed names."""
+    timeline = Timeline.of(truth.images)
+    return len(np.unique(timeline.sequences[where[where >= 0]])) == len(timeline.names)
+
+
+def with_detected_sizes(truth: Truth, found: Detections) -> Truth:
+    """Fill in the truth's unknown sizes. All frames of a video have one size, also those without detections."""
+    where = usual_lookup(found.images, truth.images, found.source, truth.source).places(found.images)
+    truth = with_sizes(truth, where, found.sizes)
+    if not frame_counting(truth.images):
+        return truth
+    sequences = Timeline.of(truth.images).sequences
+    sizes = np.zeros((sequences.max() + 1, 2), np.float32)
+    np.maximum.at(sizes, sequences, truth.sizes)
+    return with_sizes(truth, np.arange(len(sequences)), sizes[sequences])
 
 
 def with_empty_images(truth: Truth, found: Detections, where: np.ndarray) -> Truth:

@@ -126,7 +126,8 @@ def _all_images(parts: Sequence[BoxSet]) -> Catalog:
     ids, names = ([key for part in parts for key in getattr(part.images, kind) or ()] for kind in ("ids", "names"))
     mentioned = any(part.images.mentioned for part in parts)
     distinct = len(set(ids)) == sum(len(part.images) for part in parts)
-    return Catalog(tuple(ids) if distinct else None, tuple(names) or None, mentioned=mentioned)
+    frames = parts[0].images.frames if len({part.images.frames for part in parts}) == 1 else ""
+    return Catalog(tuple(ids) if distinct else None, tuple(names) or None, mentioned=mentioned, frames=frames)
 
 
 def _joined_images(found: Sequence[Detections]) -> tuple[Catalog, list[np.ndarray]]:

@@ -45,6 +45,12 @@ class Sample:
         landed[self.pair_box[close]] = self.pair_object[close]
         return landed
 
+    def best_ious(self, of: Detections | Truth) -> np.ndarray:
+        """Return the best IoU of each box, or of each object, with NaN for those outside the sample."""
+        best, rows = np.full(len(of), np.nan), self.pair_object if isinstance(of, Truth) else self.rows[self.pair_box]
+        np.fmax.at(best, rows, _ious(self.boxes.T.take(self.pair_box, axis=1), self.objects))
+        return best
+
 
 def draw_sample(found: Detections, truth: Truth, where: np.ndarray) -> Sample:
     """Sample the images that have both boxes and objects. `where` places the detections' images in the truth."""

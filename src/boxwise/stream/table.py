@@ -9,7 +9,7 @@ import polars as pl
 from boxwise._support.errors import BoxwiseError
 from boxwise.data.detections import offsets_of
 from boxwise.formats.columns import find_box, find_roles
-from boxwise.formats.frames import from_frame
+from boxwise.formats.frames import from_frame, with_track_column
 from boxwise.formats.parquet import ParquetPart, parts_of
 from boxwise.formats.reading import failures_worded
 
@@ -39,7 +39,8 @@ class Table:
 
     def keys(self, role: str) -> list[str]:
         """Return the columns that together identify an image, or a class."""
-        return [self.roles[name] for name in (role, f"{role}_id") if name in self.roles]
+        in_time = ("video", "frame") if role == "image" else ()
+        return [self.roles[name] for name in (role, f"{role}_id", *in_time) if name in self.roles]
 
     @property
     def has_box(self) -> pl.Expr:
@@ -64,7 +65,7 @@ class Table:
             start, end = np.clip([first, stop], self.offsets[at], self.offsets[at + 1]) - self.offsets[at]
             with failures_worded(self.parts[at].file):
                 frames.append(self.parts[at].read(int(start), int(end)))
-        frame = pl.concat(frames, how="diagonal_relaxed")
+        frame = with_track_column(pl.concat(frames, how="diagonal_relaxed"))
         if len(frame) != stop - first:
             raise BoxwiseError(f"{self.source} changed while it was being read. Run again once it is complete.")
         if self.classless:
