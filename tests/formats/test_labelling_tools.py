@@ -219,3 +219,14 @@ def test_label_studio_predictions_that_are_only_ids_are_named_as_such(tmp_path):
 def test_darknets_backslashes_are_no_escapes(tmp_path, written, meant):
     file = saved(tmp_path / "a.json", f'[{{"frame_id": 1, "filename":"{written}", "objects": []}}]')
     assert read_detections(file).images.names == (meant,)
+
+
+def test_visdrones_regions_and_dotas_difficult_objects_are_ignored(tmp_path):
+    saved(tmp_path / "v/a.txt", "10,20,30,40,1,4,0,1\n50,50,9,9,0,0,0,0\n70,70,9,9,0,11,0,0\n")
+    truth = read_truth(tmp_path / "v")
+    assert rows(truth) == [(3, 10, 20, 40, 60), (3, 50, 50, 59, 59), (3, 70, 70, 79, 79)]
+    assert truth.ignored.tolist() == [False, True, True]
+    saved(tmp_path / "d/a.txt", "imagesource:GF\ngsd:0.1\n10 0 20 10 10 20 0 10 ship 1\n1 1 9 1 9 9 1 9 ship\n")
+    truth, said = read_with_warnings(read_truth, tmp_path / "d")
+    assert rows(truth) == [("ship", 0, 0, 20, 20), ("ship", 1, 1, 9, 9)] and "1 boxes" in said
+    assert truth.ignored.tolist() == [True, False]

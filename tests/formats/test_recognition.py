@@ -44,10 +44,10 @@ SAMPLES = {
     "VOC results": ("{image} {score} {u} {v} {x2} {y2}", "si"),
     "MOT results": ("{frame},-1,{u},{v},{w},{h},{score},-1,-1,-1", "s"),
     "MOT truth": ("{frame},{track},{u},{v},{w},{h},1,1,1", ""),
-    "VisDrone": ("{x1},{y1},{w},{h},1,{track},0,1", None),
-    "VisDrone results": ("{x1},{y1},{w},{h},{score},{track},-1,-1", None),
+    "VisDrone": ("{x1},{y1},{w},{h},1,{track},0,1", ""),
+    "VisDrone results": ("{x1},{y1},{w},{h},{score},{track},-1,-1", "s"),
     "VisDrone video": ("{frame},{track},{x1},{y1},{w},{h},1,{track},0,1", None),
-    "DOTA": ("{x1} {y1} {x2} {y1} {x2} {y2} {x1} {y2} {name} 0", None),
+    "DOTA": ("{x1} {y1} {x2} {y1} {x2} {y2} {x1} {y2} {name} 0", "c"),
     "DOTA results": ("{image} {score} {x1} {y1} {x2} {y1} {x2} {y2} {x1} {y2}", None),
     "a table without its header": ("{image} {name} {score} {x1} {y1} {x2} {y2}", None),
 }

@@ -122,6 +122,10 @@ def test_a_frame_0_shows_how_a_table_counts(tmp_path):
     assert detected_frames(table([0, 3], 0), mot(tmp_path, FRAMES, 0)) == [0, 3]
 
 
+def test_the_videos_last_frame_shows_how_a_table_counts(tmp_path):
+    assert detected_frames(table([2, 7], 0, 1), cvat(tmp_path, FRAMES, 0)) == [2, 7]
+
+
 def test_two_tables_count_alike_unless_the_boxes_object():
     def truth(speed):
         return table(FRAMES, speed, path="lane.mp4").drop("score")
@@ -135,6 +139,7 @@ def test_an_offset_replaces_what_the_formats_say(tmp_path):
     assert pair(found, read_truth(truth))[0].counts.nonzero()[0].tolist() == [2, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.*have no detections")
 def test_several_videos_are_matched_by_name(tmp_path):
     truths = [cvat_file(tmp_path, cvat_track(FRAMES), name) for name in ("lane.mp4", "yard.avi")]
     found = pl.concat([table([0, 1], 0, video="in/yard.avi"), table([0, 6], 0, video="in/lane.mp4")])

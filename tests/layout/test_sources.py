@@ -184,6 +184,12 @@ def test_result_files_that_number_their_classes_differently(cli, tmp_path, monke
     explained = cli("explain", "m.boxwise", *files, "--image", busiest(kept).images.keys[0], "--all").out
     assert " from detr" in explained and " from yolo" in explained
     assert cli("report", "m.boxwise", *files, "test.json").status == 0
+    for name in ("detr-test.csv", "rcnn-test.parquet"):
+        assert cli("apply", "m.boxwise", name, "-o", "detr-alone.csv").status == 0
+        assert sources_of(boxwise.read_detections("detr-alone.csv")).names == (name[:4],)
+    # A column outranks the path.
+    assert cli("apply", "m.boxwise", "detr-alone.csv", "-o", "again.csv").status == 0
+    assert sources_of(boxwise.read_detections("again.csv")).names == ("rcnn",)
     assert "would be lost" in cli("apply", "m.boxwise", *files, "-o", "detr-test.csv").err
 
 

@@ -173,7 +173,7 @@ def labelled_frames(frames: np.ndarray, with_objects: np.ndarray, source: str) -
 
 
 def ignored_in_every_class(
-    marker: str, classes: Catalog, labels: np.ndarray, scored: bool
+    marker: str | int, classes: Catalog, labels: np.ndarray, scored: bool
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """Replace each box of the class `marker` with an ignored one of each other class; in detections, with none.
 

@@ -43,8 +43,8 @@ _JSON_KEYS = {
 }
 _LINE_OF_NUMBERS = re.compile(r'([\s,;"]+[-+]?[0-9.]+([eE][-+]?[0-9]+)?){4}|^(imagesource|gsd):')
 _KNOWN = (
-    "boxwise reads COCO, CSV, TSV, Parquet, JSON Lines, YOLO, Pascal VOC, MOTChallenge, KITTI, LabelMe, CVAT, "
-    "Label Studio, Darknet's JSON and the text files of mAP scripts"
+    "boxwise reads COCO, CSV, TSV, Parquet, JSON Lines, YOLO, Pascal VOC, MOTChallenge, KITTI, VisDrone, DOTA, "
+    "LabelMe, CVAT, Label Studio, Darknet's JSON and the text files of mAP scripts"
 )
 
 

@@ -13,7 +13,7 @@ _MOST_IMAGES = 200
 _MOST_BOXES_PER_IMAGE = 20
 _MOST_PAIRS = 30_000
 _MOST_PROBES = 50
-_SAME_OBJECT_IOU = 0.5
+SAME_OBJECT_IOU = 0.5
 # Boxes that land this often are in the right images.
 CONVINCING = 0.5
 
@@ -39,7 +39,7 @@ class Sample:
     def landings(self, boxes: np.ndarray | None = None) -> np.ndarray:
         """Return the object on which each box lands, or -1. `boxes` are another reading of the sample's own."""
         ious = _ious((self.boxes if boxes is None else boxes).T.take(self.pair_box, axis=1), self.objects)
-        close = np.flatnonzero(ious >= _SAME_OBJECT_IOU)
+        close = np.flatnonzero(ious >= SAME_OBJECT_IOU)
         close = close[np.argsort(ious[close], kind="stable")]
         landed = np.full(len(self.rows), -1)
         landed[self.pair_box[close]] = self.pair_object[close]
@@ -91,7 +91,7 @@ def fit_other_images(sample: Sample, truth: Truth) -> bool:
 
     def best_fit(boxes: np.ndarray) -> float:
         ious = _ious(boxes.T[:, :, None].astype(np.float32), objects).max(axis=0)
-        return np.bincount(owners, (ious - _SAME_OBJECT_IOU).clip(0) ** 2).max()
+        return np.bincount(owners, (ious - SAME_OBJECT_IOU).clip(0) ** 2).max()
 
     outcomes = []
     for turn, image in enumerate(np.unique(sample.images)[:_MOST_PROBES]):

@@ -13,7 +13,7 @@ from boxwise.data.classes import positions_in
 from boxwise.data.detections import Catalog, Detections, Truth
 from boxwise.data.timeline import FROM_0, FROM_1, UNSTATED, Timeline, frame_counting, is_numbered, video_name
 from boxwise.pairing.names import match_image_names, stem
-from boxwise.pairing.samples import draw_sample
+from boxwise.pairing.samples import SAME_OBJECT_IOU, draw_sample
 
 _MOST_FRAMES = 200
 # Boxes that are a little off to one side fit a neighbouring frame a little better, all through a video.
@@ -96,6 +96,8 @@ class FrameMatch:
         if not (places := {shift: where for shift, where in places.items() if where.max() >= 0}):
             return None
         left = [shift for shift in places if shift in suggested or len(places) == 1]
+        # Where nothing is suggested, a shift is wrong if it alone moves frames past the video's end.
+        left = left or [shift for shift, where in places.items() if where.min() >= 0]
         return cls(places, left[0] if len(left) == 1 else None)
 
     def settle(self, found: Detections, truth: Truth) -> int:
@@ -122,7 +124,8 @@ class FrameMatch:
         chosen = np.isin(np.arange(places.shape[1]) if by_box else places, frames[:: 1 + len(frames) // _MOST_FRAMES])
         samples = [draw_sample(found, truth, where) for where in np.where(chosen, places, -1)]
         ious = np.array([sample.best_ious(found if by_box else truth) for sample in samples])
-        ious = ious[:, ~np.isnan(ious).any(axis=0)]
+        # NaN fails the first test. Objects that no shift finds say nothing.
+        ious = ious[:, (ious >= 0).all(axis=0) & (ious >= SAME_OBJECT_IOU).any(axis=0)]
         if ious.shape[1] < 2:
             return None
         best = ious.sum(axis=1).argmax()
