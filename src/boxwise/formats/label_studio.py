@@ -243,8 +243,8 @@ def _interpolated(keys: list[dict[str, Any]], length: int) -> dict[int, dict[str
     latest = np.searchsorted(at, frames, "right") - 1
     frames = frames[enabled[latest] | (at[latest] == frames)]
     columns = [[float(key[name]) for key in keys] for name in _PLACE]
-    turns = np.unwrap([float(key.get("rotation") or 0) for key in keys], period=360)
-    rows = np.column_stack([np.interp(frames, at, column) for column in (*columns, turns)]).tolist()
+    columns.append(np.unwrap([float(key.get("rotation") or 0) for key in keys], period=360).tolist())
+    rows = np.column_stack([np.interp(frames, at, column) for column in columns]).tolist()
     return {
         frame: dict(zip((*_PLACE, "rotation"), row, strict=True))
         for frame, row in zip(frames.tolist(), rows, strict=True)
