@@ -7,7 +7,7 @@ import pytest
 
 from boxwise import BoxwiseError, read_detections, read_truth
 from boxwise.data.sources import windows_of
-from boxwise.formats import find_images, read_pair
+from boxwise.formats import convert, find_images, read_pair
 
 INPUTS = Path(__file__).parent / "inputs"
 DARKNET = INPUTS / "darknet-valid-list/set"
@@ -23,6 +23,16 @@ def test_darknets_lists_are_splits(folder):
     assert len(read_truth(folder).images) == 12
     with pytest.raises(BoxwiseError, match="Choose from train, valid"):
         read_truth(folder, split="test")
+
+
+def test_converting_keeps_darknets_splits(tmp_path):
+    convert(DARKNET, tmp_path / "set")
+    assert [len(read_truth(tmp_path / "set", split=name).images) for name in ("train", "val")] == [6, 6]
+
+
+def test_detecting_a_split_that_does_not_exist_stops(cli, tmp_path):
+    run = cli("detect", "any.onnx", tmp_path, "--split", "night", "-o", tmp_path / "found.csv")
+    assert run.status == 2 and "no split named 'night'" in run.err
 
 
 @pytest.mark.parametrize(

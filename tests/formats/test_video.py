@@ -174,6 +174,24 @@ def test_labels_on_scattered_frames_leave_the_others_unlabelled(tmp_path):
     assert "track" not in read_truth(truths[1]).extras
 
 
+@pytest.mark.parametrize("columns", [{}, {"path": "lane.mp4"}], ids=str)
+def test_frames_that_are_declared_empty_join_the_truths_video(tmp_path, columns):
+    truth = table([0, 3], 3, **columns).drop("score")
+    found, truth = read_pair(video_file(tmp_path, range(5), 3), truth, extra_images="empty")
+    timeline = Timeline.of(truth.images)
+    assert len(timeline.names) == 1 and found.boxes[:, 0].tolist() == [place(at, 3) for at in timeline.frames]
+
+
+def test_numbered_images_are_unlabelled_frames_only_if_the_objects_stay():
+    def images(frames, speed):
+        return table(frames, speed).drop("frame").with_columns(image=pl.Series([f"{at:04}.jpg" for at in frames]))
+
+    with pytest.warns(BoxwiseWarning, match="left out"):
+        assert len(read_pair(images(FRAMES, 3), images([0, 3, 6], 3).drop("score"))[1].images) == 3
+    with pytest.raises(BoxwiseError, match="only images with objects"):
+        read_pair(images(FRAMES, 50), images([0, 3, 6], 50).drop("score"))
+
+
 def test_cvat_frames_that_a_track_passes_over_were_deleted(tmp_path):
     with pytest.warns(BoxwiseWarning, match="4 frames.*deleted"):
         assert read_truth(cvat(tmp_path, [1, 2, 5], 0)).images.ids == (0, 1, 2, 5)

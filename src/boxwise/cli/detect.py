@@ -66,9 +66,11 @@ def command(
     from boxwise import formats
     from boxwise._support.files import refuse_overwrite
     from boxwise.adapters.detecting import detect
+    from boxwise.formats.reference import require_split
 
     refuse_overwrite(output, detector, images, model, class_names)
     formats.check_output(output)
+    require_split(images, split)
     found = detect(
         detector,
         images,

@@ -25,6 +25,7 @@ from boxwise.formats.reference import find_images as find_images
 from boxwise.formats.registry import as_detections, as_truth, read_boxes
 from boxwise.formats.settling import settle
 from boxwise.formats.several import as_parts, is_several, pair_several, read_several
+from boxwise.formats.splits import image_lists
 from boxwise.formats.tiles import TILES, is_on_tiles
 
 
@@ -139,7 +140,9 @@ def convert(source: AnyPath, output: AnyPath, *, to: str | None = None, **option
         return {given.split or (names[0] if source_kind == "yolo_set" else ""): boxes}
     splits = {given.split or names[0]: boxes}
     if given.split is None and source_kind == "voc" and path.is_dir():
-        splits = converting.voc_splits(boxes, path)
+        splits = converting.listed_splits(boxes, import_module("boxwise.formats.voc").split_lists(path))
+    elif given.split is None and source_kind == "text" and path.is_dir() and len(lists := image_lists(path)) > 1:
+        splits = converting.listed_splits(boxes, lists)
     elif given.split is None:
         splits = converting.with_one_class_list(splits | {name: read(name) for name in names[1:]})
     with_files = {}

@@ -16,8 +16,9 @@ from boxwise.data.detections import BoxSet, Truth
 from boxwise.formats.images import image_sizes
 from boxwise.formats.reading import collector_paused
 from boxwise.formats.recognise import output_format
+from boxwise.formats.splits import listed
 from boxwise.pairing.moving import with_sizes
-from boxwise.pairing.names import stem, without_suffix
+from boxwise.pairing.names import match_image_names, without_suffix
 
 # Each split's boxes, and its image files if they are at hand.
 Splits = Mapping[str, tuple[Any, list[Path] | None]]
@@ -64,17 +65,14 @@ def write_data_set(splits: Splits, path: Path, kind: str) -> None:
             yolo_set.write_splits(splits, draft / (path.name if kind == "yolo_set" else "data.yaml"))
 
 
-def voc_splits(whole: BoxSet, path: Path) -> dict[str, BoxSet]:
-    """Cut a VOC data set into its splits. They keep one list of classes, so that their ids agree."""
-    from boxwise.formats import voc
-
+def listed_splits(whole: BoxSet, lists: Mapping[str, Path]) -> dict[str, BoxSet]:
+    """Cut a VOC or Darknet data set into its splits. They keep one list of classes, so that their ids agree."""
     stems = [without_suffix(name) for name in whole.images.names or ()]
     members = {}
-    for name, file in voc.split_lists(path).items():
-        listed = voc.listed(file)
-        where = np.maximum(positions_in(listed, stems), positions_in([stem(entry) for entry in listed], stems))
+    for name, file in lists.items():
+        where = match_image_names(listed(file), stems, str(file), whole.source)
         if where.min(initial=0) < 0:
-            warn(f"{file} lists {np.sum(where < 0):,} images that have no XML file; they are left out.")
+            warn(f"{file} lists {np.sum(where < 0):,} images that the data set lacks; they are left out.")
         if where.max(initial=-1) >= 0:
             members[name] = np.unique(where[where >= 0])
     if {"train", "val"} <= members.keys() and set(members.get("trainval", ())) <= {*members["train"], *members["val"]}:

@@ -16,7 +16,7 @@ _NO_ROWS = pl.DataFrame(schema=dict.fromkeys(["image", "class", "score", "x1", "
 
 
 def read(path: Path, hints: Hints) -> BoxSet:
-    lines = as_text(read_bytes(path), path).split("\n")
+    lines = as_text(read_bytes(path), path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
     decode = msgspec.json.Decoder(dict[str, Any]).decode
     records = []

@@ -237,7 +237,7 @@ def _interpolated(keys: list[dict[str, Any]], length: int) -> dict[int, dict[str
     keys = sorted(keys, key=lambda key: float(key["frame"]))
     at, enabled = (
         np.array([key["frame"] for key in keys], float),
-        np.array([key.get("enabled", True) for key in keys], bool),
+        np.array([bool(key.get("enabled", True)) for key in keys]),
     )
     frames = np.arange(max(1, math.ceil(at[0])), length + 1)
     latest = np.searchsorted(at, frames, "right") - 1

@@ -15,7 +15,7 @@ from boxwise.formats.listing import images_of
 from boxwise.formats.reading import Hints, failures_worded
 from boxwise.formats.recognise import find_yaml, recognise
 from boxwise.formats.registry import read_boxes
-from boxwise.formats.splits import among_listed, image_lists, split_folders, split_place
+from boxwise.formats.splits import among_listed, chosen_split, image_lists, split_folders, split_place
 from boxwise.pairing.names import IMAGE_SUFFIXES, match_image_names, path_parts, without_suffix
 
 
@@ -88,9 +88,17 @@ def find_images(path: AnyPath, split: str | None = None) -> tuple[Catalog, list[
 
 def has_split(path: Path, split: str) -> bool:
     """Whether `find_images` makes use of a split here. Where there are splits, it refuses any other."""
-    described = path.is_dir() and (find_yaml(path) or (path / "ImageSets").is_dir() or image_lists(path))
+    described = path.is_dir() and (
+        find_yaml(path) or any(path.glob("*.xml")) or (path / "ImageSets").is_dir() or image_lists(path)
+    )
     divided = split_folders(path, split) or split_folders(path / "images", split)
-    return bool(path.suffix.lower() in (".yaml", ".yml") or described or divided)
+    return bool(path.suffix.lower() in (".yaml", ".yml", ".xml") or described or divided)
+
+
+def require_split(path: Path, split: str | None) -> None:
+    """Stop where a split can be meant only for these images, and they have none."""
+    if split is not None and not has_split(path, split):
+        chosen_split(path, Hints(False, split))
 
 
 def files_of(images: Catalog, folder: AnyPath, source: str, split: str | None = None) -> list[Path]:

@@ -52,6 +52,11 @@ def image_lists(folder: Path) -> dict[str, Path]:
     return {}
 
 
+def lists_validation(path: Path) -> bool:
+    """Whether this is a VOC or Darknet data set with a list of validation images."""
+    return (path / "ImageSets/Main/val.txt").is_file() or bool(path.is_dir() and namesake("val", image_lists(path)))
+
+
 def split_place(path: Path, hints: Hints) -> tuple[Path, Path | None]:
     """Return the folder that has the split, and the list of its images if others are there too."""
     folders, lists = split_folders(path, hints.split), image_lists(path) if hints.split and path.is_dir() else {}

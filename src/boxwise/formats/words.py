@@ -39,7 +39,7 @@ class Words:
         self.difficult = self.lines.str.ends_with(" difficult").to_numpy()
         spaced = self.lines = self.lines.str.strip_suffix(" difficult") if self.difficult.any() else self.lines
         # A comma that separates nothing is a decimal mark.
-        for old, new in {",": ".", "\t": " ", "\xa0": " ", '"': " ", separator: " "}.items():
+        for old, new in {",": ".", "−": "-", "\t": " ", "\xa0": " ", '"': " ", separator: " "}.items():
             if old != new and old in text:
                 spaced = spaced.str.replace_all(old, new, literal=True)
         split = spaced.str.split(" ")

@@ -110,7 +110,7 @@ def plan(
     named = found.images.names is not None and truth.images.names is not None
     refuse_strangers(found, truth, where, named or borne_out, extra_images is not None)
     if extra_images == "empty":
-        truth = with_empty_images(truth, found, where)
+        truth = with_empty_images(truth, found, where, images)
         images = replace(images, known=truth.images)
         where = images.places(found.images)
     if found.normalised:

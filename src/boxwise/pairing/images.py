@@ -13,10 +13,11 @@ from boxwise.data.timeline import Timeline, frame_counting
 from boxwise.pairing.moving import with_sizes
 from boxwise.pairing.names import loose_stem, match_image_names
 from boxwise.pairing.samples import CONVINCING, Sample, draw_sample, fit_other_images, share
-from boxwise.pairing.sequences import FrameMatch, frame_places
+from boxwise.pairing.sequences import FrameMatch, frame_places, missing_frames
 
 # A detector may find nothing in a few labelled images. Beyond this share, their names have probably changed.
 _MOST_UNDETECTED = 0.2
+_FEWEST_FRAMES = 3
 
 
 class OtherImages(BoxwiseError):
@@ -65,11 +66,14 @@ def _plain_lookup(images: Catalog, known: Catalog, source: str, other: str) -> I
 def settle_images(found: Detections, truth: Truth, trust_ids: bool) -> tuple[ImageLookup, np.ndarray, Sample]:
     """Return the lookup that the files bear out, the images' places by it, and a sample to check the rest on."""
     lookup = _plain_lookup(found.images, truth.images, found.source, truth.source)
-    if by_frame := _frame_lookup(found, truth, lookup):
+    by_frame = _frame_lookup(found, truth, lookup) if _is_video(found, truth) else None
+    where = (by_frame or lookup).places(found.images)
+    # Numbered images may be frames too, which is tried only if no names agree.
+    if lookup.by == "name" and np.all(where < 0) and (by_frame := _frame_lookup(found, truth, lookup)):
         where = by_frame.places(found.images)
-        return by_frame, where, draw_sample(found, truth, where)
-    where = lookup.places(found.images)
     sample = draw_sample(found, truth, where)
+    if by_frame:
+        return by_frame, where, sample
     landed = sample.landings() >= 0
     if trust_ids or not len(found) or (share(landed) >= CONVINCING and where.min() >= 0):
         return lookup, where, sample
@@ -85,9 +89,6 @@ def settle_images(found: Detections, truth: Truth, trust_ids: bool) -> tuple[Ima
 
 
 def _frame_lookup(found: Detections, truth: Truth, plain: ImageLookup) -> ImageLookup | None:
-    """Match by frame where either side is video. Numbered images are tried as frames only if no names agree."""
-    if not _is_video(found, truth) and (plain.by == "id" or plain.places(found.images).max(initial=-1) >= 0):
-        return None
     if not (match := FrameMatch.of(found.images, truth.images, found.source, truth.source)):
         return None
     # A frame's number may be the id that a COCO file gave the image, whatever number its name holds.
@@ -167,7 +168,7 @@ def refuse_strangers(found: Detections, truth: Truth, where: np.ndarray, sure: b
         doubt = f"and {undetected.sum():,} of its own ({lacking}) have no detections. {check}"
     elif not sure:
         doubt = f"and few boxes fit the rest. {check}"
-    elif truth.images.mentioned and truth.counts.all():
+    elif truth.images.mentioned and truth.counts.all() and not _objects_outlast_labels(found, truth, where):
         doubt = "which lists only images with objects"
     else:
         return
@@ -184,6 +185,15 @@ def _reaches_every_sequence(where: np.ndarray, truth: Truth) -> bool:
     return len(np.unique(timeline.sequences[where[where >= 0]])) == len(timeline.names)
 
 
+def _objects_outlast_labels(found: Detections, truth: Truth, where: np.ndarray) -> bool:
+    """Whether the image after a labelled one still shows its objects, and so is an unlabelled frame of video."""
+    order = Timeline.of(found.images).order
+    earlier = np.full(len(where), -1)
+    earlier[order[1:]] = where[order[:-1]]
+    sample = draw_sample(found, truth, np.where(where < 0, earlier, -1))
+    return len(set(sample.images)) >= _FEWEST_FRAMES and share(sample.landings() >= 0) >= CONVINCING
+
+
 def with_detected_sizes(truth: Truth, found: Detections) -> Truth:
     """Fill in the truth's unknown sizes. All frames of a video have one size, also those without detections."""
     where = usual_lookup(found.images, truth.images, found.source, truth.source).places(found.images)
@@ -196,10 +206,12 @@ def with_detected_sizes(truth: Truth, found: Detections) -> Truth:
     return with_sizes(truth, np.arange(len(sequences)), sizes[sequences])
 
 
-def with_empty_images(truth: Truth, found: Detections, where: np.ndarray) -> Truth:
+def with_empty_images(truth: Truth, found: Detections, where: np.ndarray, lookup: ImageLookup) -> Truth:
     """Add the detected images that the truth lacks to it, as images without objects."""
     added = np.flatnonzero(where < 0)
     strangers, ids, names = found.images.take(added), truth.images.ids, truth.images.names
+    if lookup.by == "frame":
+        strangers = missing_frames(found.images, truth.images, where, lookup.shift)
     if ids is not None:
         free = strangers.ids is not None and set(ids).isdisjoint(strangers.ids)
         ids += strangers.ids or () if free else tuple(range(max(ids) + 1, max(ids) + 1 + len(added)))
@@ -207,4 +219,4 @@ def with_empty_images(truth: Truth, found: Detections, where: np.ndarray) -> Tru
         names = tuple(map(str, (*truth.images.keys, *strangers.keys)))
     offsets = np.append(truth.offsets, np.full(len(added), len(truth)))
     sizes = np.vstack([truth.sizes, found.sizes[added]])
-    return replace(truth, images=Catalog(ids, names), offsets=offsets, sizes=sizes)
+    return replace(truth, images=Catalog(ids, names, frames=truth.images.frames), offsets=offsets, sizes=sizes)

@@ -11,7 +11,16 @@ from boxwise._support.progress import remark
 from boxwise._support.settings import setting
 from boxwise.data.classes import positions_in
 from boxwise.data.detections import Catalog, Detections, Truth
-from boxwise.data.timeline import FROM_0, FROM_1, UNSTATED, Timeline, frame_counting, is_numbered, video_name
+from boxwise.data.timeline import (
+    FROM_0,
+    FROM_1,
+    UNSTATED,
+    Timeline,
+    frame_counting,
+    is_numbered,
+    renumbered,
+    video_name,
+)
 from boxwise.pairing.names import match_image_names, stem
 from boxwise.pairing.samples import SAME_OBJECT_IOU, draw_sample
 
@@ -62,6 +71,22 @@ class _Side:
 def frame_places(images: Catalog, known: Catalog, shift: int, source: str, other: str) -> np.ndarray:
     """Return each frame's position in `known`, or -1. A lone video is the other side's lone one, whatever its name."""
     return _Side.of(images).places(_Side.of(known), shift, source, other)
+
+
+def missing_frames(images: Catalog, known: Catalog, where: np.ndarray, shift: int) -> Catalog:
+    """Return the frames that `known` lacks, spelled and counted as its own frames of the same video are."""
+    timeline = Timeline.of(images)
+    siblings = {timeline.sequences[at]: at for at in np.flatnonzero(where >= 0)}
+
+    def respelled(at: int) -> str:
+        if (sibling := siblings.get(timeline.sequences[at])) is None:
+            return renumbered(str(images.keys[at]), shift)
+        return renumbered(str(known.keys[where[sibling]]), int(timeline.frames[at] - timeline.frames[sibling]))
+
+    missing = np.flatnonzero(where < 0)
+    if known.names is None:
+        return Catalog(tuple((timeline.frames[missing] + shift).tolist()))
+    return Catalog(names=tuple(map(respelled, missing.tolist())))
 
 
 @dataclass(frozen=True)

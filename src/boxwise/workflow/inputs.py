@@ -13,6 +13,7 @@ from boxwise.data.detections import Detections, Truth
 from boxwise.data.origin import Origin
 from boxwise.formats import read_pair
 from boxwise.formats.several import by_name, is_several
+from boxwise.formats.splits import lists_validation
 from boxwise.layout.model import LayoutModel
 from boxwise.pairing.joining import join_parts
 from boxwise.stream.as_fitted import as_fitted
@@ -69,9 +70,9 @@ class Inputs:
     @property
     def options(self) -> dict[str, Any]:
         """The keywords with which to read `boxes` and the truth."""
-        # A YOLO set means its val split already. A whole VOC set would include the detector's training images.
-        is_voc = all(_is_path(each) and Path(each, "ImageSets", "Main", "val.txt").is_file() for each in self.truths)
-        return self.reading | {"split": self.reading.get("split") or ("val" if is_voc and self.has_detector else None)}
+        # A YOLO set means its val split already. A whole VOC or Darknet set has the detector's training images too.
+        listed = self.has_detector and all(_is_path(each) and lists_validation(Path(each)) for each in self.truths)
+        return self.reading | {"split": self.reading.get("split") or ("val" if listed else None)}
 
     def pair(self) -> tuple[Detections, Truth]:
         """Return the boxes and the truth, paired."""
