@@ -334,15 +334,15 @@ class Detections(BoxSet):
     origin: Origin = field(default_factory=Origin)
     read_with: ReadWith = field(default_factory=ReadWith)
     numberings: dict[str, dict[str, str]] = field(default_factory=dict)
-    context: "Detections | None" = None
+    context: tuple["Detections", ...] = ()
     source: str = "the detections"
 
     _COLUMNS: ClassVar[dict[str, type]] = BoxSet._COLUMNS | {"scores": np.float32}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.context is not None and self.context.classes != self.classes:
-            object.__setattr__(self, "context", None)
+        if any(part.classes != self.classes for part in self.context):
+            object.__setattr__(self, "context", ())
 
     def _check_values(self) -> None:
         super()._check_values()

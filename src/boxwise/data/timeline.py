@@ -11,6 +11,8 @@ from boxwise.data.detections import Catalog
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,15})([^0-9/\\]*?)(?:\.[A-Za-z][A-Za-z0-9]{1,3})?", re.DOTALL)
 VIDEO_SUFFIXES = tuple(f".{kind}" for kind in "mp4 m4v mov avi mkv webm mpg mpeg wmv asf ts mts m2ts flv ogv".split())  # noqa: SIM905
 
+# The extra column of track ids, with −1 for none.
+TRACK = "track"
 # How frames are counted. A table does not say.
 FROM_0, FROM_1, UNSTATED = "from 0", "from 1", "unstated"
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from boxwise.data.conventions import LARGEST_SHARE
 from boxwise.data.detections import BoxSet
+from boxwise.data.timeline import TRACK
 
-TRACK = "track"
 # What may stand before the x or y of a box's measure, as the "da" of "day" may not.
 _BEFORE = "(^|[^a-z]|(^|_)c|mid|min|max|cent(er|re)|box|bb)"
 # Each measure of a box: what its column is called, and how it follows from x1, y1, x2 and y2.

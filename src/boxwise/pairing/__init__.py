@@ -49,7 +49,7 @@ class Plan:
         pairing = self.classes.merge(found.classes)
         classes, labels = pairing.classes, np.array(pairing.places, np.int32)[self.truth.labels]
         found = found.respelled(classes, pairing=pairing)
-        context = found.context if found.context is not None else context_of(found, self.truth, where)
+        context = found.context + context_of(found, self.truth, where)
         found = moved(found, where, images=self.truth.images, sizes=sizes, context=context)
         truth = replace(self.truth, sizes=found.sizes, classes=classes, labels=labels, pairing=pairing)
         return in_pixels(found), truth

@@ -18,10 +18,10 @@ def context_places(found: Detections, where: np.ndarray) -> np.ndarray:
     return np.flatnonzero((where < 0) & np.isin(sequences, sequences[where >= 0]))
 
 
-def context_of(found: Detections, truth: Truth, where: np.ndarray) -> Detections | None:
+def context_of(found: Detections, truth: Truth, where: np.ndarray) -> tuple[Detections, ...]:
     """Return those frames, with the truth's sequences, frame numbers and sizes."""
     if not len(places := context_places(found, where)):
-        return None
+        return ()
     own, theirs, matched = Timeline.of(found.images), Timeline.of(truth.images), np.flatnonzero(where >= 0)
     # One labelled frame of each sequence shows how the truth calls the others.
     example = np.zeros(len(own.names), np.int64)
@@ -33,4 +33,4 @@ def context_of(found: Detections, truth: Truth, where: np.ndarray) -> Detections
     names = tuple(frame_name(theirs.names[at], frame) for at, frame in zip(sequences, frames.tolist(), strict=True))
     part = found.take_images(places)
     sizes = np.where(part.sizes.all(axis=1, keepdims=True), part.sizes, truth.sizes[where[examples]])
-    return in_pixels(replace(part, images=Catalog(names=names), sizes=sizes, context=None))
+    return (in_pixels(replace(part, images=Catalog(names=names), sizes=sizes, context=())),)

@@ -14,6 +14,7 @@ from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Detections
 from boxwise.data.scales import are_probabilities
 from boxwise.data.sources import differs_within_images, sources_of
+from boxwise.data.timeline import TRACK
 from boxwise.ops.suppress import nms_images, one_iou
 from boxwise.runtime.calibration import Cut
 from boxwise.runtime.checks import IF_UNLIKE, falls_back, none_known
@@ -22,7 +23,7 @@ from boxwise.runtime.hand_made import HandMade
 from boxwise.runtime.run import Chosen, in_spans
 from boxwise.runtime.summary import Summary
 from boxwise.runtime.video.film import Film, has_shapes
-from boxwise.runtime.video.footage import is_video, parts_of
+from boxwise.runtime.video.footage import is_video
 
 _IMAGES_TO_JUDGE_BY = 20
 
@@ -38,17 +39,18 @@ def apply(
     """Do what the model's `apply` says."""
     cut = fitted.cut(**keeping)
     if nms := stand_in(fitted, found, if_unlike):
-        return nms.apply(replace(found, context=None), **keeping)
-    if not takes_as_video(found, video, lookahead):
+        return nms.apply(replace(found, context=()), **keeping)
+    if not takes_as_video(fitted, found, video, lookahead):
         return frame_by_frame(fitted, found, cut)[0]
     feed, tracker = fitted.video_stages(lookahead, not has_shapes(found), **keeping)
     film = Film.of(*zip(*(frame_by_frame(fitted, part, feed) for part in parts_in(fitted, found)), strict=True))
     return film.tracked([(tracker, shot, film.own_images) for shot in film.shots()], lookahead)
 
 
-def takes_as_video(found: Detections, video: bool | None, lookahead: int) -> bool:
-    """Settle the option `video`."""
-    if video or (video is None and is_video(found)):
+def takes_as_video(fitted: Fitted, found: Detections, video: bool | None, lookahead: int) -> bool:
+    """Settle the option `video`. Boxes that have ids keep them, unless the model has learned something of video."""
+    has_ids = TRACK in found.extras and not fitted.tracking.outlooks
+    if video or (video is None and not has_ids and is_video(found)):
         return True
     if lookahead:
         raise BoxwiseError(
@@ -60,7 +62,7 @@ def takes_as_video(found: Detections, video: bool | None, lookahead: int) -> boo
 
 def parts_in(fitted: Fitted, found: Detections) -> list[Detections]:
     """Return the detections and any context, which may still hold sources that were left out of the fit."""
-    parts = parts_of(found)
+    parts = [found, *found.context]
     for at, part in enumerate(parts[1:], 1):
         (names, index), wanted = sources_of(part), fitted.sources.names or sources_of(found).names
         if index is not None and differs_within_images(part, index):
@@ -84,7 +86,7 @@ def frame_by_frame(fitted: Fitted, found: Detections, cut: Cut) -> tuple[Detecti
             return chosen
 
         rows, boxes, scores, labels = in_spans(run_span, Batch.of(found, fitted.labels_of(found)))
-    bare = replace(found, extras=extras, context=None)
+    bare = replace(found, extras=extras, context=())
     return fitted.links.answer(bare, rows, labels, boxes=boxes, scores=scores), labels
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import one_of, setting
-from boxwise.data.arrays import as_array, checked, offsets_for, shaped, sizes_for
+from boxwise.data.arrays import Kept, as_array, checked, offsets_for, shaped, sizes_for
 from boxwise.data.batch import Batch
 from boxwise.data.detections import Catalog
 from boxwise.runtime.calibration import Cut
@@ -16,6 +16,12 @@ from boxwise.runtime.intake import Intake
 from boxwise.runtime.run import BadInput, Chosen
 
 _NO_IDS = Intake().ids
+
+
+def call(fitted: Fitted, cut: Cut, *image: Any, **named: Any) -> Kept:
+    """Do what a call of the model says."""
+    (rows, boxes, scores, _), classes, _ = chosen_in(fitted, cut, *image, **named)
+    return Kept(boxes, scores, classes, rows)
 
 
 def chosen_in(
@@ -30,7 +36,7 @@ def chosen_in(
     windows: Any = None,
     if_unlike: str = "stop",
 ) -> tuple[Chosen, np.ndarray, np.ndarray]:
-    """Do what a call of the model says. Return what it keeps, their classes, and the (1, 2) sizes."""
+    """Return what the model keeps of an image, those boxes' classes, and the (1, 2) sizes."""
     batch, given = as_batch(fitted, boxes, scores, classes, size, features, sources, windows)
     intake = fitted.intake
     if batch.labels is not given:

@@ -192,7 +192,9 @@ class Fitted:
         if cut.limit == MAX_BOXES_PER_IMAGE:
             limit, exempt = usual.limit, min(LIKELY, float(cut.floors.min()))
         outlook = self.tracking.outlook(lookahead)
-        tracker = Tracker(self.tracking.linker, outlook and outlook.rescorer, self.rule_table, cut, bool(carry))
+        tracker = Tracker(
+            self.tracking.linker, outlook.rescorer if outlook else None, self.rule_table, cut, bool(carry)
+        )
         return cut._replace(floors=usual.floors, limit=limit, exempt=exempt), tracker
 
     @cached_property

@@ -1,5 +1,6 @@
 """The images that a model is fitted on: paired, all labelled, and not too many."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from boxwise.data.detections import Detections, Truth
 from boxwise.data.scales import are_probabilities
 from boxwise.metrics.matching import best_overlap
 from boxwise.pairing import pair
+from boxwise.runtime.video.footage import is_video
 
 # More than this adds time and memory, and no accuracy.
 MAX_FIT_BOXES = 5_000_000
@@ -34,6 +36,9 @@ def fit_input(found: Detections, truth: Truth, empty_images: str | None, seed: i
         images = np.sort(order[: max(2, int(np.searchsorted(found.counts[order].cumsum(), MAX_FIT_BOXES)))])
         remark(f"Fitting on a sample of {len(images):,} of the {len(order):,} images, {MAX_FIT_BOXES:,} boxes at most.")
     if len(images) < len(truth.images):
+        others = np.setdiff1d(np.arange(len(truth.images)), images)
+        if is_video(found):
+            found = replace(found, context=(*found.context, replace(found.take_images(others), context=())))
         found, truth = pair(found.take_images(images), truth.take_images(images), linking=True)
     return found, truth
 

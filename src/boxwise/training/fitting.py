@@ -88,7 +88,7 @@ def fit(
 ) -> Fitted:
     found, truth = fit_input(found, truth, empty_images, seed)
     lesson = Lesson.of(
-        replace(found, context=None), truth, find_groups(found, truth, groups, same_scenes), seed, keep_other_classes
+        replace(found, context=()), truth, find_groups(found, truth, groups, same_scenes), seed, keep_other_classes
     )
     catalog, raw = Catalog(lesson.truth.classes.ids, lesson.truth.classes.names), lesson.sources.settled(found)
     rule_table, fingerprint = RuleTable.of(rules, ClassMap(catalog)), Fingerprint.of(raw, lesson.squash)

@@ -9,12 +9,11 @@ import numpy as np
 
 from boxwise._support.threads import in_threads
 from boxwise.data.detections import Detections, offsets_of
-from boxwise.data.timeline import Timeline
+from boxwise.data.timeline import TRACK, Timeline
 from boxwise.runtime.video.follower import Follower, Frames, TrackedFrames
 from boxwise.runtime.video.footage import frame_keys
 from boxwise.runtime.video.stage import Tracker
 
-TRACK_COLUMN = "track"
 _SHAPES = re.compile(r"mask|segment|polygon|keypoint|kpt|landmark|^kp", re.IGNORECASE)
 
 
@@ -86,7 +85,7 @@ class Film:
         extras = {name: _gathered(column, rows) for name, column in self.found.extras.items()}
         offsets = offsets_of(np.bincount(images, minlength=len(self.found.images)))
         own: dict[str, Any] = {"boxes": boxes, "scores": scores, "labels": classes, "offsets": offsets}
-        return replace(self.found, **own, extras=extras | {TRACK_COLUMN: tracks}, context=None)
+        return replace(self.found, **own, extras=extras | {TRACK: tracks}, context=())
 
     @property
     def own_images(self) -> np.ndarray:

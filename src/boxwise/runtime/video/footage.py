@@ -1,73 +1,62 @@
 """Telling the frames of videos from photographs that merely have numbers."""
 
-import re
-
 import numpy as np
 
-from boxwise.data.detections import Catalog, Detections
-from boxwise.data.timeline import Timeline, frame_name
+from boxwise.data.detections import Catalog, Detections, offsets_of
+from boxwise.data.timeline import Timeline, frame_counting, frame_name
 from boxwise.ops.geometry import iou
 
 # Fewer images under one name are bursts, tiles or copies.
-SHORTEST_VIDEO = 8
+_SHORTEST_VIDEO = 8
 _MOST_SAMPLES, _MOST_ANCHORS, _MOST_RIVALS = 48, 8, 2000
 # In video, a box is at most this far from the next frame's, as a share of how far it is from a distant frame's.
 _NEARER = 0.6
 _STILL_IOU = 0.8
-_FROM_A_VIDEO = re.compile(r".*/[0-9]{6,}")
 
 
 def frame_keys(*parts: Detections) -> Catalog:
     """Return the images of all the parts in one list."""
+    if len(parts) == 1:
+        return parts[0].images
     keys = (key for part in parts for key in part.images.keys)
     return Catalog(names=tuple(key if isinstance(key, str) else frame_name("", key) for key in keys))
 
 
-def parts_of(found: Detections) -> list[Detections]:
-    return [found] if found.context is None else [found, found.context]
-
-
 def is_video(found: Detections) -> bool:
-    """Say whether most images lie in numbered sequences in which the best boxes stay close from one to the next."""
-    parts = parts_of(found)
-    keys = frame_keys(*parts) if len(parts) > 1 else found.images
-    timeline = Timeline.of(keys)
+    """Say whether the images are frames: by their format, or as numbered sequences in which the boxes stay close."""
+    if found.images.frames:
+        return True
+    parts = [found, *found.context]
+    timeline = Timeline.of(frame_keys(*parts))
     order, lengths = timeline.order, np.bincount(timeline.sequences, minlength=1)
-    sequences = timeline.sequences[order]
-    has_boxes = np.concatenate([part.counts for part in parts])[order] > 0
-    usable = np.flatnonzero(
-        (sequences[:-1] == sequences[1:]) & (lengths[sequences[1:]] >= SHORTEST_VIDEO) & has_boxes[1:] & has_boxes[:-1]
-    )
-    if not len(usable) or 2 * lengths[lengths >= SHORTEST_VIDEO].sum() < len(order):
+    sequences, has_boxes = timeline.sequences[order], np.concatenate([part.counts for part in parts])[order] > 0
+    is_long = lengths[sequences] >= _SHORTEST_VIDEO
+    usable = np.flatnonzero((sequences[:-1] == sequences[1:]) & is_long[1:] & has_boxes[1:] & has_boxes[:-1])
+    if not len(usable) or is_long.mean() < 0.5:
         return False
     places = np.unique(usable[np.linspace(0, len(usable) - 1, _MOST_SAMPLES).astype(int)])
     starts, sizes = np.searchsorted(sequences, sequences[places]), lengths[sequences[places]]
     distant = starts + (places - starts + sizes // 2) % sizes
     lowest = min(part.scores.min(initial=np.inf) for part in parts)
-    triples = [[_image(parts, order[at]) for at in each] for each in zip(places, places + 1, distant, strict=True)]
-    near, far = np.mean([_overlaps(*triple, lowest) for triple in triples], axis=0)
+    own, *others = ([_best_boxes(parts, image) for image in order[each]] for each in (places, places + 1, distant))
+    near, far = (np.mean([_overlap(a, b, lowest) for a, b in zip(own, each, strict=True)]) for each in others)
     # Where nothing moves, only a video reader's names tell frames from photographs of like things.
-    is_still = near > _STILL_IOU and _FROM_A_VIDEO.fullmatch(str(keys.keys[order[places[0]]]))
-    return bool(1 - near < _NEARER * (1 - far) or is_still)
+    return bool(1 - near < _NEARER * (1 - far) or (near > _STILL_IOU and frame_counting(found.images)))
 
 
-def _image(parts: list[Detections], at: int) -> np.ndarray:
-    """Return an image's best boxes as rows of corners, score and label."""
-    part, at = (parts[0], at) if at < len(parts[0].images) else (parts[1], at - len(parts[0].images))
-    rows = part.rows_of(at)
+def _best_boxes(parts: list[Detections], image: int) -> np.ndarray:
+    """Return rows of corners, score and label, best first."""
+    starts = offsets_of(np.array([len(part.images) for part in parts]))
+    at = int(np.searchsorted(starts, image, "right")) - 1
+    part, rows = parts[at], parts[at].rows_of(image - starts[at])
     table = np.column_stack([part.boxes[rows], part.scores[rows], part.labels[rows]])
     return table[np.argsort(-table[:, 4], kind="stable")[:_MOST_RIVALS]]
 
 
-def _overlaps(own: np.ndarray, following: np.ndarray, distant: np.ndarray, lowest: float) -> list[float]:
-    """Return how well some of an image's sure boxes are met by sure ones in each of the two others."""
+def _overlap(own: np.ndarray, other: np.ndarray, lowest: float) -> float:
+    """Return the mean IoU with which some of an image's sure boxes are met by fairly sure ones of another."""
     floor = (own[0, 4] + lowest) / 2
-    sure = own[own[:, 4] >= floor]
-    anchors = sure[:: -(-len(sure) // _MOST_ANCHORS), :, None].transpose(1, 0, 2)
-    means = []
-    for other in (following.T, distant.T):
-        overlaps = iou(tuple(anchors[:4]), tuple(other[:4]))
-        means.append(
-            (overlaps * (other[5] == anchors[5]) * (other[4] >= (floor + lowest) / 2)).max(axis=1, initial=0).mean()
-        )
-    return means
+    sure, other = own[own[:, 4] >= floor], other[other[:, 4] >= (floor + lowest) / 2].T
+    anchors = sure[:: -(-len(sure) // _MOST_ANCHORS)].T[..., None]
+    overlaps = iou(tuple(anchors[:4]), tuple(other[:4])) * (other[5] == anchors[5])
+    return float(overlaps.max(axis=1, initial=0).mean())

@@ -45,7 +45,7 @@ def _own_terms(sums: Sums, score: Number, missed: Number, fit: Number) -> dict[i
 
 
 @formula
-def _sum_past(before: LaneTable, table: LaneTable, scene: LaneTable, at: Number) -> None:
+def _sum_past(before: Number, table: Number, scene: LaneTable, at: Number) -> None:
     previous, elapsed, score = table[PREVIOUS, at], scene.item(0, ELAPSED), table[SCORE, at]
 
     def last(row: int) -> Number:
@@ -66,7 +66,7 @@ def _sum_past(before: LaneTable, table: LaneTable, scene: LaneTable, at: Number)
 
 
 @formula
-def add_later(table: LaneTable, later: LaneTable, at: Number, time: Number, shift: tuple[Number, Number]) -> None:
+def add_later(table: Number, later: Number, at: Number, time: Number, shift: tuple[Number, Number]) -> None:
     """Add the tracks' sightings in a frame that lies `time` ahead, and move on to their next columns."""
     column = table[NEXT, at]
 

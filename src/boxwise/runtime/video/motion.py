@@ -52,7 +52,7 @@ def forecasts(work: Workspace, before: Frame, scene: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _closest(index: Index, box: tuple, group: float) -> tuple[int, float]:
+def _closest(index: Index, box: tuple, group: float) -> tuple[int, np.float32]:
     """Return the slot of the sure box of a group that overlaps `box` most, and their IoU."""
     best, most, cells = 0, np.float32(0), index.cells
     first, stop = find_leaves(index, box, group, group)

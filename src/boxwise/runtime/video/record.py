@@ -55,7 +55,7 @@ class Tracking:
         return next((each for each in reversed(self.outlooks) if each.rescorer.reach <= lookahead), None)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        rescorers, arrays = [outlook.rescorer for outlook in self.outlooks], {}
+        rescorers, arrays = [outlook.rescorer for outlook in self.outlooks], dict[str, np.ndarray]()
         for outlook, rescorer in zip(self.outlooks, rescorers, strict=True):
             own = outlook.counts.arrays() | {"calibration": rescorer.knots, "learned": rescorer.learned}
             for name, (_, terms) in _NAMES.items():

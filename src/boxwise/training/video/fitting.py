@@ -44,7 +44,7 @@ def with_video_stage(
         tracker = fitted.video_stages()[1]
         tracker = tracker._replace(linker=fit_linker(film, lesson.truth, tracker))
         advance(1)
-        outlooks, figures, best = [], [], 0.0
+        outlooks, figures, best = list[Outlook](), [], 0.0
         for lookahead in LOOKAHEADS:
             outlook, measured = _outlook(film, lesson, tracker, lookahead, fitted.seed)
             figures.append(replace(measured, kept=measured.gain.ap > best and outlook.rescorer.steadiness > 0))
@@ -60,7 +60,7 @@ def _nearest(timeline: Timeline, marked: np.ndarray) -> tuple[np.ndarray, np.nda
     order, count = timeline.order, len(marked)
     places = np.arange(count) + 2 * count * timeline.sequences[order]
     anchors = np.flatnonzero(marked[order])
-    sides = anchors.take(np.searchsorted(anchors, np.arange(count)) - [[1], [0]], mode="clip")
+    sides = anchors.take(np.searchsorted(anchors, np.arange(count)) - np.array([[1], [0]]), mode="clip")
     distances = abs(places[sides] - places)
     nearest, bears = np.empty(count, np.int64), np.empty(count, bool)
     nearest[order] = order[sides[distances.argmin(axis=0), np.arange(count)]]
@@ -75,8 +75,11 @@ def _held_out_film(
     parts, truth = parts_in(fitted, found), lesson.truth
     timeline = Timeline.of(frame_keys(*parts))
     nearest, bears = _nearest(timeline, np.arange(len(timeline.frames)) < len(truth.images))
-    parts[1:] = [part.take_images(bears[len(truth.images) :]) for part in parts[1:]]
-    folds = np.split(lesson.tuner.folds[nearest[bears]], [len(truth.images)])
+    ends = np.cumsum([len(part.images) for part in parts])[:-1]
+    folds = [
+        own[near] for own, near in zip(np.split(lesson.tuner.folds[nearest], ends), np.split(bears, ends), strict=True)
+    ]
+    parts[1:] = [part.take_images(near) for part, near in zip(parts[1:], np.split(bears, ends)[1:], strict=True)]
     models, outputs = [replace(fitted, scorer=scorer) for scorer in without_folds], []
 
     def output(model: Fitted, part: Detections) -> Detections:
@@ -84,7 +87,7 @@ def _held_out_film(
         known = np.flatnonzero(labels < len(truth.classes))
         return kept.take(known, labels=labels[known], classes=truth.classes)
 
-    for part, own in zip(parts, folds, strict=False):
+    for part, own in zip(parts, folds, strict=True):
         by_fold = [output(model, part.take_images(own == fold)) for fold, model in enumerate(models)]
         outputs.append(join_folds(own, by_fold, replace(part.take([]), classes=truth.classes)))
     return Film.of(outputs, [each.labels for each in outputs])

@@ -7,11 +7,12 @@ import polars as pl
 
 from boxwise._support.threads import in_threads
 from boxwise.data.detections import Detections, Truth
+from boxwise.data.timeline import TRACK
 from boxwise.formats.extras import track_ids
 from boxwise.metrics.matching import match
 from boxwise.ops.geometry import intersection
 from boxwise.runtime.calibration import LIKELY
-from boxwise.runtime.video.film import TRACK_COLUMN, Film, Shot
+from boxwise.runtime.video.film import Film, Shot
 from boxwise.runtime.video.linking import LINK_TERMS, USUAL_LINKER, Linker, Meeting, surroundings
 from boxwise.runtime.video.stage import Tracker
 from boxwise.runtime.video.state import BOX, DOUBT, FORECAST, GAP, LAST_SCORE, MISSED, PREVIOUS, SCORE
@@ -58,7 +59,7 @@ def _objects_hit(found: Detections, truth: Truth, objects: np.ndarray) -> np.nda
 
 def _meetings(shots: list[Shot], truth: Truth, objects: np.ndarray, tracker: Tracker) -> tuple[np.ndarray, np.ndarray]:
     """Return the terms of pairs of a track and a box that both show some object, and whether it is the same one."""
-    columns, images = in_image_order(traced(shots, tracker, 0), lambda columns, images: slice(None))
+    columns, images = in_image_order(traced(shots, tracker, 0), lambda columns, images: images >= 0)
     found, before = as_detections(columns, images, columns[SCORE], truth), np.zeros(len(truth.images), np.int64)
     for shot in shots:
         before[shot.images[1:]] = shot.images[:-1]
@@ -89,7 +90,7 @@ def _meetings(shots: list[Shot], truth: Truth, objects: np.ndarray, tracker: Tra
 def _association(kept: Detections, truth: Truth, objects: np.ndarray, sequences: np.ndarray) -> float:
     """Return the sum, over the hits, of the IoU in time between the box's track and its object, as HOTA takes it."""
     hit = _objects_hit(replace(kept, extras={}), truth, objects)
-    keys = np.column_stack([sequences[kept.image_index], kept.extras[TRACK_COLUMN]])
+    keys = np.column_stack([sequences[kept.image_index], kept.extras[TRACK]])
     tracks = np.unique(keys, axis=0, return_inverse=True)[1]
     (track, thing), both = np.unique([tracks[hit >= 0], hit[hit >= 0]], axis=1, return_counts=True)
     either = np.bincount(tracks)[track] + np.bincount(objects[objects >= 0])[thing] - both
