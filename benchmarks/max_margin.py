@@ -244,6 +244,12 @@ def templates() -> None:
 PARTS = {part.__name__: part for part in (accuracy, classes, variants, searches, trainers)}
 
 
+def read_part(boxes: Path, labels: Path) -> tuple[Detections, Truth]:
+    """Leave out the objects of classes that the detector lacks. `fit` would learn links to them; the paper has none."""
+    found, truth = boxwise.pair(boxwise.read_detections(boxes), boxwise.read_truth(labels))
+    return found, truth.take(np.isin(truth.labels, found.labels))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="With no option: every part for dpm, and accuracy for the others.")
     parser.add_argument("data", type=Path)
@@ -256,7 +262,7 @@ def main() -> None:
         wanted = [part for part in options.part or (PARTS if name == "dpm" else ["accuracy"]) if part in PARTS]
         if wanted:
             paths = ((options.data / name / f"{s}.parquet", options.data / "truth" / f"{s}.json") for s in SPLITS[name])
-            fit, test = (boxwise.pair(boxwise.read_detections(a), boxwise.read_truth(b)) for a, b in paths)
+            fit, test = (read_part(*both) for both in paths)
             data = DataSet(name, fit, test, options.images)
             for part in wanted:
                 PARTS[part](data)
