@@ -113,9 +113,9 @@ def group_time(run):
 TABLES = {
     "accuracy": (
         accuracy,
-        "Groups / images | Tuned NMS | Best hand-made | boxwise | Hand-made gain | boxwise gain | `fit` claimed",
+        "Groups / images | Tuned NMS | Best classical | boxwise | Classical gain | boxwise gain | `fit` claimed",
     ),
-    "few-images": (few_images, "Images | Tuned NMS | Best hand-made | boxwise"),
+    "few-images": (few_images, "Images | Tuned NMS | Best classical | boxwise"),
     "other-input": (other_input, "Input | Tuned NMS | boxwise"),
     "operating-points": (
         operating_points,

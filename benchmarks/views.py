@@ -122,7 +122,7 @@ def learned(fit, test):
 
 
 COLUMNS = {
-    "peers": (peers, "One pass | NMS, Soft-NMS or voting | WBF | Seam method | Best hand-made | SAHI's merge"),
+    "peers": (peers, "One pass | NMS, Soft-NMS or voting | WBF | Seam method | Best classical | SAHI's merge"),
     "boxwise": (learned, "boxwise | Its choice"),
 }
 

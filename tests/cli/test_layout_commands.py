@@ -21,7 +21,7 @@ def files(tmp_path_factory):
 
 def test_fit_apply_and_eval_give_the_figure_that_compare_gives(cli, files, tmp_path):
     fitted = cli("fit", files / "fit.parquet", files / "fit.json", "-o", tmp_path / "model")
-    assert all(words in fitted.out for words in ("tuned NMS", "best hand-made", "95% interval", "gain is clear"))
+    assert all(words in fitted.out for words in ("tuned NMS", "best classical", "95% interval", "gain is clear"))
     assert cli("apply", tmp_path / "model", files / "test.parquet", "-o", tmp_path / "out.csv").status == 0
     ap = json.loads(cli("eval", tmp_path / "out.csv", files / "test.json", "--json").out)["AP"]
     rows = json.loads(

@@ -89,11 +89,11 @@ def test_photographs_come_from_the_split_that_has_the_labels(model, tmp_path):
 def test_a_page_that_disowns_its_figures_gives_the_whole_held_out_result(model, page):
     seen = awkwardly_named(seed=0)
     gain, ap = replace(model.summary.gain, ap=0.0144, low=-0.0088, high=0.0377), model.summary.model_figures
-    assert "a hand-made method beat" not in page(model, *seen)
+    assert "a classical method beat" not in page(model, *seen)
     summary = replace(model.summary, gain=gain, hand_made_figures=replace(ap, ap=ap.ap + 0.007))
     text = page(altered(model, summary=summary), *seen)
     assert "+1.44 AP (95% interval −0.88 to +3.77), which is within chance" in text
-    assert "a hand-made method beat the model by 0.70 AP" in text
+    assert "a classical method beat the model by 0.70 AP" in text
 
 
 def test_groups_are_units_of_the_intervals_and_nothing_is_said_to_be_held_out(model, fresh, tmp_path):

@@ -16,7 +16,7 @@ from boxwise.cli.sources import BoxesOrDetectors, one_or_several
 
 
 def _points(text: str) -> Any:
-    return typer.Option(metavar="POINTS", help=f"Check, and fail {text}")
+    return typer.Option(metavar="POINTS", help=f"Fail a model {text} Implies --check.")
 
 
 @reading_options
@@ -33,13 +33,13 @@ def command(
         typer.Option(metavar="OLD", help="That model's own detector, or its boxes. Repeat it for several sources."),
     ] = None,
     check: Annotated[bool, typer.Option("--check", help="Exit with status 1 if a --model fails the gate.")] = False,
-    max_loss: Annotated[float | None, _points("a larger loss of AP, however unsure; 2 by default.")] = None,
-    max_clear_loss: Annotated[float | None, _points("a larger loss that is not chance; 0.5 by default.")] = None,
-    max_class_loss: Annotated[float | None, _points("a larger loss in one class; 10 by default.")] = None,
+    max_loss: Annotated[float | None, _points("that loses more AP, even by chance; 2 by default.")] = None,
+    max_clear_loss: Annotated[float | None, _points("that clearly loses more AP; 0.5 by default.")] = None,
+    max_class_loss: Annotated[float | None, _points("that loses more AP in one class; 10 by default.")] = None,
     class_objects: Annotated[
         int | None, typer.Option(metavar="N", help="Check each class that has this many objects; 30 by default.")
     ] = None,
-    min_ap: Annotated[float | None, _points("a lower AP than this, from 0 to 100.")] = None,
+    min_ap: Annotated[float | None, _points("with a lower AP than this, from 0 to 100.")] = None,
     groups: GroupsOption = "auto",
     same_scenes: SameScenes = False,
     input_size: InputSize = None,
@@ -47,7 +47,7 @@ def command(
     pixels: Pixels = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with figures from 0 to 1.")] = False,
 ) -> None:
-    """Score the input, each tuned hand-made method and any models in one table, with intervals."""
+    """Compare the AP of tuned NMS, Soft-NMS, box voting and any models, with 95% intervals."""
     from boxwise.layout.comparison import compare
     from boxwise.metrics.gate import Gate
     from boxwise.models import load

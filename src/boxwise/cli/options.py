@@ -19,10 +19,11 @@ DetectionsPath = Annotated[
     Path, typer.Argument(metavar="DETECTIONS", help="Scored boxes: COCO JSON, a table, or YOLO, VOC or MOT files.")
 ]
 TruthPath = Annotated[
-    Path, typer.Argument(metavar="TRUTH", help="Labels: COCO JSON, a data.yaml, a table, or a labelling tool's export.")
+    Path,
+    typer.Argument(metavar="TRUTH", help="Ground truth: COCO JSON, a data.yaml, a table or a labelling tool's export."),
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from boxwise fit.")]
-MinScore = Annotated[float | None, typer.Option(metavar="S", help="Drop boxes whose probability is below this.")]
+MinScore = Annotated[float | None, typer.Option(metavar="S", help="The confidence threshold: drop boxes below this.")]
 MaxBoxes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Keep at most this many boxes in an image.")]
 Goal = Annotated[
     str | None,
@@ -30,7 +31,7 @@ Goal = Annotated[
 ]
 PerClass = Annotated[bool, typer.Option("--per-class", help="Meet the operating point in each class.")]
 IfUnlike = Annotated[
-    str, typer.Option(metavar="WHAT", help="With another detector's boxes: stop, use the tuned nms, or use the model.")
+    str, typer.Option(metavar="WHAT", help="On another detector's boxes: stop, nms (tuned NMS) or model (go on).")
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers. For Parquet input.")
@@ -99,9 +100,9 @@ GroupsOption = Annotated[
     str, typer.Option(metavar="HOW", help="Which images belong together: auto, off, a column, or a pattern in names.")
 ]
 SameScenes = Annotated[
-    bool, typer.Option("--same-scenes", help="The model is for these very scenes: hold out stretches of time.")
+    bool, typer.Option("--same-scenes", help="For a fixed camera: hold out stretches of time, not whole videos.")
 ]
 EmptyImages = Annotated[
     str | None,
-    typer.Option(metavar="WHAT", help="unlabelled or background: images without objects, where that is in doubt."),
+    typer.Option(metavar="WHAT", help="What images without labels are, if in doubt: unlabelled or background."),
 ]

@@ -196,7 +196,7 @@ def compare(
     remarks = [str(grouped)] * bool(grouped.basis)
     if linked := link_classes(found, truth, grouped, seed):
         given, tuner = linked.mapped, linked.tuner(linked.mapped, grouped, seed)
-        remarks.append("The hand-made methods get the detector's classes under the best map to the labelled ones.")
+        remarks.append("The classical methods get the best map from the detector's classes to the labelled ones.")
     else:
         given, tuner = found, _tuner(*pair(found, truth), grouped, seed)
     judge = tuner.judge
@@ -206,7 +206,7 @@ def compare(
         if tuner.has(kind):
             entries[name] = _Entry.of(tuner.held_out(kind), judge, str(tuner.best(kind)))
     if taken := entries.keys() & models.keys():
-        raise BoxwiseError(f"{min(taken)!r} is the name of a hand-made method. Give the model another.")
+        raise BoxwiseError(f"{min(taken)!r} is the name of a classical method. Give the model another.")
     if not isinstance(against, str) or against not in [*entries, *models]:
         raise BoxwiseError(f"{setting('against')} takes a row's name. Choose from {', '.join([*entries, *models])}.")
     for name, model in models.items():

@@ -81,8 +81,8 @@ def findings(study: Study, merge: Merge | None) -> list[str]:
     if fitted_warning(study):
         advice = "Decide on other images than these, which the model has seen."
     errors = (
-        f"It makes {counted(after, 'mistake')}, counting wrong boxes and missed objects, against {before:,} for "
-        f"{baseline}. Each has its best threshold."
+        f"It makes {counted(after, 'mistake')}, counting false positives and missed objects, against "
+        f"{before:,} for {baseline}. Each has its best confidence threshold."
     )
     return [advice, *([_sources(study, merge)] if merge else []), errors, *_high_precision(study)]
 
@@ -129,7 +129,7 @@ def fitted_warning(study: Study) -> str | None:
         chance = ", which is within chance" * (summary.gain.low <= 0 <= summary.gain.high)
         advice = f"Held out during the fit, the gain was {gain}{chance}."
         if (lead := summary.hand_made_figures.ap - summary.model_figures.ap) >= 0.00005:
-            advice += f" There, a hand-made method beat the model by {100 * lead:.2f} AP: {summary.best_hand_made}."
+            advice += f" There, a classical method beat the model by {100 * lead:.2f} AP: {summary.best_hand_made}."
     return f"The model was fitted on {which} or their scenes, so the figures here are too good. {advice}"
 
 

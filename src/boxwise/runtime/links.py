@@ -150,7 +150,7 @@ class Links:
             shown.setdefault(link.labelled, []).append(link)
         width = max((len(str(key)) for key in shown), default=0)
         lines = [f"  {key!s:{width}}  <-  {_in_words(links)}" for key, links in shown.items()]
-        return printable("\n".join(["Links from the detector's classes (objects hit, trust):", *lines]))
+        return printable("\n".join(["Links from the detector's classes (objects found, precision):", *lines]))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {f"link_{name}": array for name, array in self.table._asdict().items()} | {"link_map": self.plain}

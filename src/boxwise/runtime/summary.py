@@ -71,7 +71,7 @@ class Summary:
             return self.choice
         rows = (
             ("tuned NMS", self.tuned_nms, self.nms_figures),
-            ("best hand-made", self.best_hand_made, self.hand_made_figures),
+            ("best classical", self.best_hand_made, self.hand_made_figures),
             ("boxwise", "", self.model_figures),
         )
         cells = ((name, method, f"{100 * both.ap:.2f}", f"{100 * both.ap50:.2f}") for name, method, both in rows)

@@ -111,7 +111,7 @@ class Tuner:
         if self._aps:
             return self._aps
         voted: tuple[Method, ...] = ("nms", "soft")
-        with progress("Tuning the hand-made methods", None):
+        with progress("Tuning the classical methods", None):
             self.measure(HandMade(method, setting) for method, grid in _GRIDS.items() for setting in grid)
             self.measure(replace(self.best(method), vote=vote) for method in voted for vote in _VOTE_IOUS)
             # Voting pulls duplicates together, which shifts the best setting before it.

@@ -112,5 +112,5 @@ def stronger_hand_made(held_out: Detections, lesson: Lesson, seed: int) -> tuple
     ahead = f"{baseline.best(family)} scored {100 * lead:.2f} AP more than the learned model"
     # A model is never kept with an interval that says that it loses.
     if overturns(lead, lesson.referee.steady_objects) or lesson.gain(ours, rivals["nms"], seed).high < 0:
-        return family, f"Chose a hand-made method: {ahead}."
+        return family, f"Chose a classical method: {ahead}."
     return None, f"{ahead}. On so few objects such a lead is mostly chance, so the model is kept."
