@@ -3,40 +3,25 @@
 from pathlib import Path
 
 from boxwise.runtime.learned.features import ONE_SOURCE, reductions_of
-from boxwise.runtime.learned.source_features import SEVERAL_SOURCES
 from boxwise.runtime.relations import PAIR_TERMS
 
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Features
 
-What [the default model](how-it-works.md) weighs. These names label explanations and the weights in model files.
-Each is declared with its formula, in `runtime/learned/features.py`, `source_features.py` or `runtime/relations.py`;
-`python docs/features.py` writes this page from there. Where neighbours are listed, the feature sums over them or takes
-their maximum. Those marked * exist only in a model of [several sources](views.md).
-"""
-TABLES = {
-    "evidence": ("Evidence", "The scorer's inputs."),
-    "local_terms": ("Local terms", "The scorer gives each candidate its own weights for these."),
-    "edge_terms": ("Edge terms", "The refiner mixes these into an edge's move. They are its inputs too."),
-    "edge_evidence": ("Edge evidence", "The refiner's further inputs."),
-}
+These names appear in [explanations](control.md#explanations). *Score mass* is a sum of confidences, and a *better* box
+has a higher one. The formulas are in `runtime/learned/features.py`, with those for edges; `source_features.py` adds
+those for [several sources](views.md). `python docs/features.py` writes this page."""
 
 
 def page():
-    lines, neighbours = [], {}
-    for field, (title, words) in TABLES.items():
-        lines += [f"\n## {title}\n\n{words}\n\n| Name | Reduced over |\n|---|---|"]
-        plain = getattr(ONE_SOURCE, field)
-        for name, feature in (getattr(SEVERAL_SOURCES, field) | plain).items():
-            of_box = (lambda it, of_edge=feature: of_edge(it.edges[0])) if field.startswith("edge") else feature
-            reductions = reductions_of(of_box)
-            neighbours |= {each.over.name: each.over.meaning for each in reductions}
-            over = ", ".join(dict.fromkeys(f"{each.over.name} ({each.kind})" for each in reductions))
-            lines.append(f"| {name}{'' if name in plain else ' *'} | {over} |")
-    lines += ["\n## Pair terms\n\nThe search sums these over the boxes chosen before.\n"]
-    lines += [f"- {name}" for name in PAIR_TERMS]
-    kinds = [f"| {name} | {meaning} |" for name, meaning in neighbours.items()]
-    return "\n".join([OPENING, "| Neighbours | Which |\n|---|---|", *kinds, *lines, ""])
+    neighbours = {each.over.name: each.over.meaning for each in reductions_of(*ONE_SOURCE.evidence.values())}
+    sections = {
+        "A box's neighbours": [f"*{name}*: {meaning}" for name, meaning in neighbours.items()],
+        "Of a box": ONE_SOURCE.evidence,
+        "Of a box and one that was chosen before it": PAIR_TERMS,
+    }
+    lists = ("\n- ".join([f"## {title}\n", *names]) for title, names in sections.items())
+    return "\n\n".join([OPENING, *lists]) + "\n"
 
 
 if __name__ == "__main__":

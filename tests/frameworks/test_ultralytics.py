@@ -222,7 +222,7 @@ def test_the_walk_through(pictures, label, run_page, cli):
     label(yolo)
     yolo.export(format="onnx", simplify=False)
     text = (Path(__file__).parents[2] / "docs/walk-through.md").read_text()
-    commands = re.findall(r"^boxwise (.*)", text, re.MULTILINE)
+    commands = re.findall(r"^boxwise (\w.*)", text, re.MULTILINE)
     assert len(commands) >= 3
     for command in commands:
         assert cli(*shlex.split(command, comments=True)).status == 0
