@@ -72,7 +72,8 @@ class Film:
         """Run each shot through its tracker, and keep those of its images that are in the mask beside it."""
 
         def follow(run: tuple[Tracker, Shot, np.ndarray]) -> list[np.ndarray]:
-            (tracker, (images, frames), wanted), follower = run, Follower(run[0], lookahead)
+            tracker, (images, frames), wanted = run
+            follower = Follower(tracker, lookahead)
             first = TrackedFrames._make(column.copy() for column in follower(frames))
             last = follower(follower.ending())
             owners = np.repeat(images, np.diff([0, *first.ends, *last.ends + len(first.rows)]))
