@@ -26,7 +26,6 @@ from boxwise.runtime.operating import HeldOutCounts
 from boxwise.runtime.relations import PairTable
 from boxwise.runtime.rules import Rules
 from boxwise.runtime.summary import FittedImages, Summary
-from boxwise.runtime.video.record import Tracking
 
 Model = TypeVar("Model")
 
@@ -69,7 +68,7 @@ def save(fitted: Fitted, path: AnyPath) -> None:
         fitted.read_with,
     )
     settings, arrays = fitted.scorer.saved()
-    video, video_arrays = fitted.tracking.saved()
+    video, video_arrays = fitted.of_video.saved() if fitted.of_video else (None, {})
     arrays |= video_arrays | fitted.links.arrays() | {"calibration": fitted.knots, "pair_counts": fitted.pair_counts}
     arrays |= fitted.table.arrays() | fitted.counts.arrays() | fitted.images.arrays()
     kind = "learned" if isinstance(fitted.scorer, Weights | HandMade) else "max-margin"
@@ -95,7 +94,7 @@ def from_archive(archive: Archive) -> Fitted:
         knots=knots,
         max_boxes=header.max_boxes,
         keep_other_classes=header.keep_other_classes,
-        tracking=Tracking.from_archive(archive, count),
+        of_video=_tracking(archive, count),
         summary=header.summary,
         counts=HeldOutCounts.from_archive(archive, count),
         pair_counts=archive.array("pair_counts", np.int64, len(table.others), 7),
@@ -104,6 +103,14 @@ def from_archive(archive: Archive) -> Fitted:
         read_with=header.read_with,
         seed=header.seed,
     )
+
+
+def _tracking(archive: Archive, class_count: int) -> Any:
+    if archive.header.get("video") is None:
+        return None
+    from boxwise.runtime.video.record import Tracking
+
+    return Tracking.from_archive(archive, class_count)
 
 
 def _scorer(archive: Archive, header: _Header, table: PairTable) -> Any:

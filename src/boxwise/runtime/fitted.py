@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.settings import number, setting, whole_number
+from boxwise._support.settings import number, setting
 from boxwise.data.batch import Batch
 from boxwise.data.classes import ClassMap
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, Catalog, Detections, ReadWith
@@ -27,12 +27,11 @@ from boxwise.runtime.relations import PairTable
 from boxwise.runtime.rules import Rules, RuleTable
 from boxwise.runtime.run import Chosen, Runner, Stages
 from boxwise.runtime.summary import FittedImages, Summary
-from boxwise.runtime.video.record import Tracking
-from boxwise.runtime.video.stage import Tracker
-from boxwise.runtime.video.state import MOST_LOOKAHEAD
 
 if TYPE_CHECKING:
     from boxwise.runtime.linear import Linear
+    from boxwise.runtime.video.record import Tracking
+    from boxwise.runtime.video.stage import Tracker
 
 # Takes a batch, how to read it, and the cut.
 Run = Callable[[Batch, Intake, Cut], Chosen]
@@ -50,7 +49,7 @@ class Fitted:
         knots: the calibration.
         max_boxes: how many boxes it keeps for each image when given no threshold or limit. Likely ones come on top.
         keep_other_classes: whether classes that `catalog` lacks go through NMS, and are not dropped.
-        tracking: the stage for video.
+        of_video: what it learned of video, if it was fitted on any.
         pair_counts: (pairs, 7) how many examples stand behind each of the table's first seven weights.
     """
 
@@ -62,7 +61,7 @@ class Fitted:
     knots: np.ndarray
     max_boxes: int
     keep_other_classes: bool
-    tracking: Tracking = field(default_factory=Tracking)
+    of_video: "Tracking | None" = None
 
     summary: Summary
     counts: HeldOutCounts
@@ -178,23 +177,25 @@ class Fitted:
             # An array or a tensor cannot be remembered.
             return self._cut(min_score, max_boxes, operating_point, per_class)
 
+    @cached_property
+    def tracking(self) -> "Tracking":
+        """The stage for video. Those who never use it should not wait for its modules."""
+        from boxwise.runtime.video.record import Tracking
+
+        return self.of_video or Tracking()
+
     def on_video(self, lookahead: int) -> "Fitted":
         """Return it with the operating points that hold on video."""
-        if whole_number("lookahead", lookahead, 0) > MOST_LOOKAHEAD:
-            raise BoxwiseError(f"{setting('lookahead')} is {lookahead}. Give {MOST_LOOKAHEAD} frames at most.")
         outlook = self.tracking.outlook(lookahead)
         return replace(self, counts=outlook.counts) if outlook else self
 
-    def video_stages(self, lookahead: int = 0, carry: bool = True, **keeping: Any) -> tuple[Cut, Tracker]:
+    def video_stages(self, lookahead: int = 0, carry: bool = True, **keeping: Any) -> tuple[Cut, "Tracker"]:
         """Check the options. Return the cut for `run`, which leaves weak boxes to confirm tracks, and what follows."""
         cut, usual = self.on_video(lookahead).cut(**keeping), self.cut()
         limit, exempt = max(cut.limit, usual.limit), cut.exempt
         if cut.limit == MAX_BOXES_PER_IMAGE:
             limit, exempt = usual.limit, min(LIKELY, float(cut.floors.min()))
-        outlook = self.tracking.outlook(lookahead)
-        tracker = Tracker(
-            self.tracking.linker, outlook.rescorer if outlook else None, self.rule_table, cut, bool(carry)
-        )
+        tracker = self.tracking.tracker(lookahead, self.rule_table, cut, bool(carry))
         return cut._replace(floors=usual.floors, limit=limit, exempt=exempt), tracker
 
     @cached_property

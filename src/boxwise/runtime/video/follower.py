@@ -118,7 +118,7 @@ class Follower:
     """Runs a tracker over one video. Its memory depends on the fullest frame, and not on how many there are."""
 
     def __init__(self, tracker: Tracker, lookahead: int) -> None:
-        self.tracker, self._state = tracker, State.new(lookahead, _FIRST_CAPACITY)
+        self.tracker, self._state = tracker, State.new(int(lookahead), _FIRST_CAPACITY)
         self._memory, self._out, self._done = np.empty(1 << 19, np.uint8), _output(128, 1), np.zeros(3, np.int64)
         self._entry: Callable[..., int] | None = None
 

@@ -7,12 +7,15 @@ import msgspec
 import numpy as np
 
 from boxwise._support.archive import Archive
-from boxwise.runtime.calibration import rises
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.settings import setting, whole_number
+from boxwise.runtime.calibration import Cut, rises
 from boxwise.runtime.learned.network import Network
 from boxwise.runtime.operating import HeldOutCounts
+from boxwise.runtime.rules import RuleTable
 from boxwise.runtime.video.features import EDGE_INPUTS, EDGE_TERMS, EVIDENCE, SCORE_TERMS
 from boxwise.runtime.video.linking import LINK_TERMS, USUAL_LINKER, Linker
-from boxwise.runtime.video.stage import Rescorer
+from boxwise.runtime.video.stage import Rescorer, Tracker
 from boxwise.runtime.video.state import MOST_LOOKAHEAD
 
 _NAMES = {"refiner": (list(EDGE_INPUTS), list(EDGE_TERMS)), "scorer": (list(EVIDENCE), list(SCORE_TERMS))}
@@ -52,7 +55,13 @@ class Tracking:
 
     def outlook(self, lookahead: int) -> Outlook | None:
         """Return the one that makes most of this lookahead."""
+        if whole_number("lookahead", lookahead, 0) > MOST_LOOKAHEAD:
+            raise BoxwiseError(f"{setting('lookahead')} is {lookahead}. Give {MOST_LOOKAHEAD} frames at most.")
         return next((each for each in reversed(self.outlooks) if each.rescorer.reach <= lookahead), None)
+
+    def tracker(self, lookahead: int, rules: RuleTable, cut: Cut, carries: bool) -> Tracker:
+        outlook = self.outlook(lookahead)
+        return Tracker(self.linker, outlook.rescorer if outlook else None, rules, cut, carries)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         rescorers, arrays = [outlook.rescorer for outlook in self.outlooks], dict[str, np.ndarray]()
@@ -67,8 +76,6 @@ class Tracking:
 
     @classmethod
     def from_archive(cls, archive: Archive, class_count: int) -> "Tracking":
-        if "video" not in archive.header:
-            return cls()
         header = msgspec.convert(archive.header["video"], _TrackingHeader)
         if unknown := header.link_weights.keys() - LINK_TERMS.keys():
             raise ValueError(f"it weighs {min(unknown)!r}, which needs a newer boxwise")

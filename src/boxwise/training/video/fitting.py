@@ -52,7 +52,7 @@ def with_video_stage(
                 outlooks, best = [*outlooks, outlook], measured.gain.ap
             advance(1)
     summary = replace(fitted.summary, video=tuple(figures))
-    return replace(fitted, tracking=Tracking(tracker.linker, tuple(outlooks)), summary=summary)
+    return replace(fitted, of_video=Tracking(tracker.linker, tuple(outlooks)), summary=summary)
 
 
 def _nearest(timeline: Timeline, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
