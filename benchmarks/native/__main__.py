@@ -22,7 +22,7 @@ from benchmarks import views
 from benchmarks.sets import SETS, Experiment
 from boxwise.adapters.onnx import Detector
 from boxwise.export.feeds import called, feeds_of
-from boxwise.export.native.calling import BOX
+from boxwise.export.native.calling import BOX, columns_of
 from boxwise.formats.images import open_image
 
 
@@ -34,8 +34,7 @@ class Loaded:
         self.workspace, self.kept = np.empty(1 << 28, np.uint8), np.empty(100_000, BOX)
 
     def prepared(self, feed):
-        kinds = {"boxes": "f4", "scores": "f4", "classes": "i4", "sources": "i4", "windows": "f4"}
-        arrays = [np.ascontiguousarray(feed[name], kind) if name in feed else None for name, kind in kinds.items()]
+        arrays = columns_of(feed)
         pointers = [
             None if array is None else array.ctypes.data_as(ctypes.c_void_p)
             for array in (*arrays, self.workspace, self.kept)

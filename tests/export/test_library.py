@@ -34,7 +34,7 @@ def decoded_at(detector, tensors, frame, workspace, size, raw, capacity):
 def raw_boxes(detector, convert):
     """Return what the library reads from a picture's outputs. `convert` gives each one's array and last 3 fields."""
     model = for_pets("hand-made").fitted
-    contents = contents_of(model, model.cut(), detector, Chooser(model, detector.classes), 8)
+    contents = contents_of(model, {}, 0, True, detector, Chooser(model, detector.classes), 8)
     pixels, frame = detector.preparation(np.asarray(tiny.picture(SIZE, RED)))
     outputs = detector.outputs([pixels])[0]
     given = [convert(outputs[name].reshape(len(outputs[name]), -1)) for name in contents.tensor_names]
@@ -131,6 +131,8 @@ def test_an_object_file_needs_no_tool_and_replaces_only_its_own(cli, tmp_path, m
         ("learned", "m.o", {"name": "a b"}, "letters, digits"),
         ("learned", "m.o", {"padding": 0}, "for an ONNX graph"),
         ("learned", "m.onnx", {"target": "wasm32"}, "for a C library"),
+        ("learned", "m.onnx", {"lookahead": 2}, "per-frame model only"),
+        ("learned", "m.o", {"lookahead": 65}, "64 frames at most"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_and_nothing_is_written(tmp_path, model, name, options, words):

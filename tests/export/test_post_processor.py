@@ -5,6 +5,7 @@ import onnx
 import pytest
 from altered import altered
 from exported import CASES, PINNED, assert_agree, images, in_onnxruntime, pinned, with_method
+from moving import video_model
 from synthetic import made_up
 
 import boxwise
@@ -90,3 +91,10 @@ def test_a_max_margin_model_with_features_or_max_marginals_is_refused(tmp_path):
     for model, words in ((with_features, "fitted with features"), (marginal, "max-marginals")):
         with pytest.raises(BoxwiseError, match=words):
             model.set_rules().export(tmp_path / "post.onnx")
+
+
+def test_export_says_that_a_graph_lacks_the_video_stage(cli, tmp_path):
+    assert not pinned("hand-made").export(tmp_path / "stills.onnx").lacks_video
+    video_model().save(tmp_path / "model")
+    printed = cli("export", tmp_path / "model", "-o", tmp_path / "post.onnx").out
+    assert "per-frame model only" in printed and "learned from video" in printed

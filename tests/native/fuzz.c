@@ -10,8 +10,8 @@
 #include "model.h"
 
 #define REQUIRE(condition) if (!(condition)) { printf("Call %ld gave %d: %s\n", call, result, #condition); exit(1); }
-enum { PAGE = 4096, MOST = 3000, THREADS = 8, STACK = 1 << 20 };
-static long call, outcomes[2];
+enum { PAGE = 4096, MOST = 3000, MOST_TRACKS = 1200, HEADER = 256, THREADS = 8, STACK = 1 << 20 };
+static long call, outcomes[2], tracked;
 static uint64_t state;
 static int32_t result;
 
@@ -40,7 +40,7 @@ static Region region(size_t size) {
 /* An array that touches the guard page before it, or the one after it. */
 static void *within(Region region, size_t size) { return below(2) ? region.start : region.start + region.size - size; }
 
-static Region boxes_in, scores_in, classes_in, sources_in, windows_in, kept_in, workspace_in, tensor_in;
+static Region boxes_in, scores_in, classes_in, sources_in, windows_in, kept_in, workspace_in, tensor_in, video_in;
 static int source_count;
 
 typedef struct { float *boxes, *scores, *windows, width, height; int32_t *classes, *sources, count; } Image;
@@ -67,7 +67,15 @@ static Image image(int count, int wild) {
     return made;
 }
 
+/* While `video` is set, images are its frames. */
+static char *video;
+static size_t video_size;
+static int32_t number;
+
 static int32_t run(Image in, void *workspace, size_t size, boxwise_box *kept, int32_t capacity) {
+    if (video)
+        return boxwise_video_run_sources(video, video_size, number, in.boxes, in.scores, in.classes, in.sources, in.windows,
+                                         in.count, in.width, in.height, workspace, size, kept, capacity);
     return boxwise_run_sources(in.boxes, in.scores, in.classes, in.sources, in.windows, in.count, in.width, in.height,
                                workspace, size, kept, capacity);
 }
@@ -91,10 +99,26 @@ static int32_t detect(int rows, int wild, void *workspace, size_t size, boxwise_
     if (wild && !below(9)) tensor.type = 6 + below(-7);
     if (wild && !below(9)) tensor.rows = -1 - below(1 << 30);
     if (wild && !below(20)) tensor.data = NULL;
-    return (below(2) ? boxwise_detect : boxwise_decode)(wild && !below(30) ? NULL : &tensor, wild && !below(30) ? NULL : &frame,
-                                                        workspace, size, kept, capacity);
+    boxwise_tensor *tensors = wild && !below(30) ? NULL : &tensor;
+    boxwise_frame *place = wild && !below(30) ? NULL : &frame;
+    if (video) return boxwise_video_detect(video, video_size, number, tensors, place, workspace, size, kept, capacity);
+    return (below(2) ? boxwise_detect : boxwise_decode)(tensors, place, workspace, size, kept, capacity);
 }
 #endif
+
+/* `rows` is past any index that may come out. */
+static void check(boxwise_box *kept, int32_t capacity, int rows) {
+    REQUIRE(result != BOXWISE_INTERNAL_ERROR && result != BOXWISE_BAD_VIDEO && (result < 0 || result <= capacity));
+    REQUIRE(result >= 0 || strncmp(boxwise_error_text(result), "no error", 8));
+    for (boxwise_box *box = kept; box < kept + (result < 0 ? 0 : result); box++) {
+        REQUIRE(box->index >= -!!video && box->index < rows && boxwise_class_name(box->class_id));
+        REQUIRE(box->track == -1 || (video && box->track > 0));
+        for (boxwise_box *other = kept; box->track > 0 && other < box; other++) REQUIRE(other->track != box->track);
+        REQUIRE(isfinite(box->x1 + box->y1 + box->x2 + box->y2));
+        REQUIRE(box->score >= 0 && box->score <= (box == kept ? 1.01f : box[-1].score));
+        tracked += box->track > 0;
+    }
+}
 
 static void one_call(void) {
     int count = below(below(300) ? below(8) ? 24 : 150 : MOST), wild = below(2) * (1 + below(40)), capacity = below(2) ? 300 : below(9);
@@ -113,16 +137,55 @@ static void one_call(void) {
         if (wild && !below(50)) in.count = below(2) ? -1 - (int)below(1 << 30) : 1 << 30;
         result = run(in, workspace, size, kept, capacity);
     }
-    REQUIRE(result != BOXWISE_INTERNAL_ERROR && (result < 0 || result <= capacity));
     REQUIRE(result != BOXWISE_NO_ROOM || size < enough);
-    REQUIRE(result >= 0 || wild || result == BOXWISE_NO_ROOM);
-    REQUIRE(result >= 0 || strncmp(boxwise_error_text(result), "no error", 8));
-    for (boxwise_box *box = kept; box < kept + (result < 0 ? 0 : result); box++) {
-        REQUIRE(box->index >= 0 && box->index < count && box->track == -1 && boxwise_class_name(box->class_id));
-        REQUIRE(isfinite(box->x1 + box->y1 + box->x2 + box->y2));
-        REQUIRE(box->score >= 0 && box->score <= (box == kept ? 1.01f : box[-1].score));
-    }
+    REQUIRE(result >= 0 || wild || result == BOXWISE_NO_ROOM || (video && result == BOXWISE_NOT_DUE));
+    check(kept, capacity, video && BOXWISE_LOOKAHEAD ? MOST : count);
     outcomes[result < 0]++;
+}
+
+static int32_t flush(void) {
+    int32_t capacity = below(2) ? 300 : below(9);
+    boxwise_box *kept = within(kept_in, capacity * sizeof *kept);
+    result = boxwise_video_flush(video, video_size, kept, capacity);
+    if (result != BOXWISE_BAD_VIDEO) check(kept, capacity, MOST);
+    return result;
+}
+
+static void require_refusal(void) {
+    REQUIRE(flush() == BOXWISE_BAD_VIDEO);
+    REQUIRE((result = run(image(5, 0), workspace_in.start, workspace_in.size, NULL, 0)) == BOXWISE_BAD_VIDEO);
+}
+
+/* Its memory is often too small for its frames, and sometimes for any. It has any alignment. */
+static void one_video(void) {
+    size_t least = boxwise_video_size(0);
+    video_size = below(8) ? boxwise_video_size(below(below(30) ? 60 : MOST_TRACKS)) + below(64) : below(least >> below(16));
+    video = within(video_in, video_size + 63) + below(2) * 63;
+    memset(video, below(256), video_size < HEADER ? video_size : HEADER);
+    require_refusal();
+    result = boxwise_video_start(video, video_size);
+    REQUIRE(result == (video_size < least ? BOXWISE_BAD_VIDEO : 0));
+    int waiting = 0, frames = result ? 0 : below(60);
+    for (int frame = 0, count = 0; frame < frames; frame++, call++) {
+        number = below(2) ? BOXWISE_NEXT_FRAME : below(30) ? count + (int)below(3) : (int32_t)(below(-1) >> (1 + below(31)));
+        count += 3;
+        one_call();
+        /* An error must not count as a frame. */
+        REQUIRE(result < 0 || waiting == BOXWISE_LOOKAHEAD);
+        waiting += result == BOXWISE_NOT_DUE;
+        if (below(20) && frame < frames - 1) continue;
+        for (int turn = below(BOXWISE_LOOKAHEAD + 2); turn >= 0; turn--, waiting -= waiting > 0)
+            REQUIRE(waiting ? flush() >= 0 : flush() == BOXWISE_NOT_DUE);
+    }
+    if (frames) {
+        number = BOXWISE_NEXT_FRAME - 1 - below(1 << below(30));
+        REQUIRE((result = run(image(5, 0), workspace_in.start, workspace_in.size, NULL, 0)) == BOXWISE_BAD_ARGUMENT);
+        number = BOXWISE_NEXT_FRAME;
+        /* One bit of the clock, which lies after two aligned blocks. */
+        video[-(uintptr_t)video % 64 + 128 + below(40)] ^= 1 << below(8);
+    }
+    require_refusal();
+    video = NULL, number = BOXWISE_NEXT_FRAME;
 }
 
 static Image shared;
@@ -161,8 +224,9 @@ int main(int count, char **arguments) {
     boxes_in = region(16 * MOST), windows_in = region(16 * MOST), tensor_in = region(56 * MOST);
     scores_in = region(4 * MOST), classes_in = region(4 * MOST), sources_in = region(4 * MOST);
     kept_in = region(300 * sizeof(boxwise_box)), workspace_in = region(boxwise_workspace_size(MOST));
+    video_in = region(boxwise_video_size(MOST_TRACKS) + 128);
     threads();
-    for (call = 0; call < atol(arguments[1]); call++) one_call();
-    printf("answered %ld\nrefused %ld\n", outcomes[0], outcomes[1]);
+    for (call = 0; call < atol(arguments[1]); call++) below(60) ? one_call() : one_video();
+    printf("answered %ld\nrefused %ld\ntracked %ld\n", outcomes[0], outcomes[1], tracked);
     return 0;
 }

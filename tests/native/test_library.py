@@ -2,28 +2,20 @@
 
 import json
 import os
-import subprocess
-import sys
+import shutil
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import tiny_onnx as tiny
+from altered import altered
+from building import EXAMPLES, STRICT, ZIG, output
 from exported import CASES, RULES, for_pets, linked
+from moving import video_model
 
 from boxwise.adapters.onnx import detect
 from boxwise.export.feeds import called
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-ZIG = sys.executable, "-m", "ziglang", "cc"
-STRICT = "-Wall", "-Wextra", "-Werror", "-pedantic"
-
-
-def output(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -146,10 +138,10 @@ def redness_detector(path):
     return path
 
 
-def test_the_opencv_example_goes_from_a_photograph_to_the_boxes_of_detect(tmp_path):
+def test_the_opencv_example_gives_the_boxes_of_detect_for_a_photograph_and_tracks_for_a_video(tmp_path):
     detector, model = redness_detector(tmp_path / "d.onnx"), for_pets("learned")
     tiny.picture((200, 150), (60, 40, 130, 100)).save(photograph := tmp_path / "photo.png")
-    assert model.export(tmp_path / "libmodel.so", detector=detector, max_boxes=5).checked == 30
+    assert model.export(tmp_path / "libmodel.so", detector=detector, max_boxes=5, lookahead=2).checked == 80
     output("cmake", "-S", EXAMPLES / "opencv", "-B", "build", f"-DMODEL_FOLDER={tmp_path}", cwd=tmp_path)
     output("cmake", "--build", "build", cwd=tmp_path)
     rows = np.array([line.split() for line in output(tmp_path / "build/detect", detector, photograph).splitlines()])
@@ -157,18 +149,30 @@ def test_the_opencv_example_goes_from_a_photograph_to_the_boxes_of_detect(tmp_pa
     assert rows[:, 5].tolist() == ["dog"] * 5
     np.testing.assert_allclose(rows[:, :5].astype(float), np.column_stack([expected.scores, expected.boxes]), atol=0.02)
 
+    # OpenCV reads numbered pictures as a video.
+    for frame in range(1, 5):
+        shutil.copy(photograph, tmp_path / f"{frame}.png")
+    lines = output(tmp_path / "build/detect", detector, tmp_path / "%d.png").splitlines()
+    expected = [[str(frame), str(track), *row] for frame in range(1, 5) for track, row in enumerate(rows, 1)]
+    assert [line.split() for line in lines] == expected
 
-@pytest.mark.parametrize("name", ["a detector", "the learned merge", "sources with their own ids", "seams and fusion"])
+
+@pytest.mark.parametrize(
+    "name", ["a detector", "learned video", "the learned merge", "sources with their own ids", "seams and fusion"]
+)
 def test_no_input_crashes_it_and_threads_agree(tmp_path, name):
+    rules = RULES
     if name == "a detector":
         names = dict(enumerate(("tabby", "hound", "conger")))
         model, options = (
             linked("learned", others=True)[0],
-            {"detector": tiny.export(tmp_path / "d.onnx", tiny.yolov8, names=names)},
+            {"detector": tiny.export(tmp_path / "d.onnx", tiny.yolov8, names=names), "lookahead": 1},
         )
+    elif name == "learned video":
+        model, options, rules = altered(video_model()), {"lookahead": 3}, {"exclusive": [("person", "car")]}
     else:
         model, options = CASES[name]()[0], {}
-    done = model.set_rules(**RULES).export(tmp_path / "model.o", **options)
+    done = model.set_rules(**rules).export(tmp_path / "model.o", **options)
     assert done.agreeing == done.checked > 0
     output(
         "cc", "-O1", Path(__file__).with_name("fuzz.c"), "-I.", "model.o", "-lm", "-pthread", "-o", "fuzz", cwd=tmp_path
@@ -176,4 +180,4 @@ def test_no_input_crashes_it_and_threads_agree(tmp_path, name):
     calls = int(os.environ.get("BOXWISE_FUZZ", 50_000))
     print(report := output(tmp_path / "fuzz", str(calls), "1"))
     counts = {word: int(number) for word, number in map(str.split, report.splitlines())}
-    assert min(counts["answered"], counts["refused"]) > calls / 10 and counts["stack"] < 64_000
+    assert min(counts["answered"], counts["refused"], counts["tracked"]) > calls / 10 and counts["stack"] < 64_000

@@ -32,6 +32,9 @@ def command(
     name: Annotated[
         str | None, typer.Option(metavar="PREFIX", help="Of a library's names, in place of boxwise.")
     ] = None,
+    lookahead: Annotated[
+        int, typer.Option(min=0, metavar="N", help="A library's video functions also use the next N frames.")
+    ] = 0,
     image_size: Annotated[
         str | None, typer.Option(metavar="WxH", help="The size of the images in use, if not that of the fitted ones.")
     ] = None,
@@ -61,6 +64,7 @@ def command(
         check=check,
         target=target,
         name=name,
+        lookahead=lookahead,
         image_size=None if image_size is None else parse_size(image_size, "--image-size"),
         size_input=size_input,
         padding=padding,
@@ -79,5 +83,7 @@ def command(
         listed = (f"{name} ({', '.join(map(str, sides))})" for name, sides in ports.items())
         print(f"{title}: {printable(', '.join(listed))}")
     print(checked)
+    lacking = "what the model learned from video, and track ids" if done.lacks_video else "track ids"
+    print(f"The graph has the per-frame model only. For {lacking}, export a C library.")
     if done.assumed_side:
         print(f"It takes an image's longer side to be {done.assumed_side:,} pixels; --image-size changes that.")

@@ -37,6 +37,7 @@ class Exported:
         checked: how many of the model's and the graph's boxes were compared.
         agreeing: how many of those had a like one on the other side.
         assumed_side: the longer side that a whole graph takes images to have, if it must assume one.
+        lacks_video: the model has a learned video stage, and the graph has the per-frame model only.
     """
 
     inputs: dict[str, tuple[int | str, ...]]
@@ -44,6 +45,7 @@ class Exported:
     checked: int
     agreeing: int
     assumed_side: int | None = None
+    lacks_video: bool = False
 
 
 def export(
@@ -58,6 +60,7 @@ def export(
     check: Any = None,
     target: str | None = None,
     name: str | None = None,
+    lookahead: int = 0,
     image_size: Size | None = None,
     size_input: bool = False,
     padding: int | None = None,
@@ -78,6 +81,7 @@ def export(
         check: what to compare on, beside made-up input: images with a `detector`, or else detections or their file.
         target: the machine that a library is for, such as "aarch64-linux". By default it is this kind.
         name: the prefix of a library's names, in place of "boxwise".
+        lookahead: how many frames a library's video functions look ahead. A graph has the per-frame model only.
         image_size: the (width, height) that a graph's images will have, where that is not as in the fitted ones.
         size_input: give the graph a second input, for each image's size. A DETR's graph always has it.
         padding: the grey, from 0 to 255, that your application pads a graph's images with, if it is not 114.
@@ -92,6 +96,7 @@ def export(
     reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}
     if is_graph:
         _refuse_idle({"target": target, "name": name}, "is for a C library, and not for an ONNX graph. Leave it out")
+        _refuse_idle({"lookahead": lookahead or None}, "is for a C library: an ONNX graph has the per-frame model only")
     else:
         _refuse_idle(framing, "is for an ONNX graph. A library is told each image's size: leave it out")
     if detector is None:
@@ -115,9 +120,8 @@ def export(
             return _write_graph(model, path, options, opened, image_size, size_input, if_unlike, check)
         from boxwise.export.native import write_library
 
-        return write_library(
-            model, path, Path(scratch), machine, "boxwise" if name is None else name, options, opened, if_unlike, check
-        )
+        prefix = "boxwise" if name is None else name
+        return write_library(model, path, Path(scratch), machine, prefix, options, lookahead, opened, if_unlike, check)
 
 
 def _refuse_idle(options: dict[str, Any], why: str) -> None:
@@ -161,7 +165,8 @@ def _write_graph(
         if builder:
             agreed += checking.check_whole(draft, builder, check)
     inputs, outputs = _shapes(graph.graph.input), _shapes(graph.graph.output)
-    return Exported(inputs, outputs, agreed.boxes, agreed.agreeing, builder.framing.assumed_side if builder else None)
+    assumed_side = builder.framing.assumed_side if builder else None
+    return Exported(inputs, outputs, agreed.boxes, agreed.agreeing, assumed_side, bool(model.tracking.outlooks))
 
 
 def _exportable(model: Any) -> Fitted:

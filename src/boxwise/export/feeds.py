@@ -18,11 +18,14 @@ from boxwise.data.scales import Squash
 from boxwise.formats import read_detections
 from boxwise.formats.images import open_image
 from boxwise.runtime.applying import stand_in
-from boxwise.runtime.call import call
+from boxwise.runtime.calibration import Cut
+from boxwise.runtime.call import chosen_in
 from boxwise.runtime.fitted import Fitted
+from boxwise.runtime.run import Chosen
 
 # The objects in each made-up image. The last is more than the search reaches at any distance.
 _OBJECTS = (0, 1, 2, 3, 5, 5, 8, 8, 12, 20, 30, 60)
+_FRAMES = 10
 # More add time, and no certainty.
 _MOST_IMAGES = 100
 
@@ -58,6 +61,17 @@ def made_up_boxes(model: Fitted) -> Iterator[Feed]:
             feed["windows"] = _floats(np.where(rng.random((count, 1)) < 0.6, corners, [0, 0, 1, 1]) * np.tile(size, 2))
             feed["boxes"] = feed["boxes"].clip(np.tile(feed["windows"][:, :2], 2), np.tile(feed["windows"][:, 2:], 2))
         yield feed
+
+
+def made_up_video(model: Fitted) -> Iterator[Feed]:
+    """Yield frames of one made-up image, whose boxes jitter and are often missed."""
+    rng, still = np.random.default_rng(0), next(islice(made_up_boxes(model), _OBJECTS.index(12), None))
+    for _ in range(_FRAMES):
+        seen = rng.random(len(still["scores"])) < 0.5
+        feed = {name: column if name == "size" else column[seen] for name, column in still.items()}
+        yield feed | {
+            "boxes": _floats(feed["boxes"] + np.tile(rng.normal(0, 0.002, (seen.sum(), 2)) * feed["size"], 2))
+        }
 
 
 def _ids_in_use(model: Fitted) -> list[int]:
@@ -100,13 +114,19 @@ def labels_by_source(model: Fitted) -> list[dict[int, int]]:
 
 def called(model: Fitted, feed: Feed, **options: Any) -> Kept:
     """Call the model on a post-processor's inputs. Classes come back as the graph gives them."""
+    (rows, boxes, scores, _), ids, _ = chosen_with_ids(model, model.cut(**options), feed)
+    return Kept(boxes, scores, ids, rows)
+
+
+def chosen_with_ids(model: Fitted, cut: Cut, feed: Feed) -> tuple[Chosen, np.ndarray, np.ndarray]:
+    """As `chosen_in`, with the classes as an export gives them."""
     named: Feed = {"sources": np.array(model.sources.names)[feed["sources"]]} if "sources" in feed else {}
-    kept = call(model, model.cut(**options), **feed | named, if_unlike="model")
-    if kept.classes.dtype.kind != "U" or not len(kept.classes):
-        return kept
-    labels = model.class_map.of_array(kept.classes)
+    chosen, classes, sizes = chosen_in(model, cut, **feed | named, if_unlike="model")
+    if classes.dtype.kind != "U" or not len(classes):
+        return chosen, classes, sizes
+    labels = model.class_map.of_array(classes)
     ids = np.array(model.catalog.numbers).take(labels, mode="clip")
-    return kept._replace(classes=np.where(labels < len(model.catalog), ids, feed["classes"][kept.index]))
+    return chosen, np.where(labels < len(model.catalog), ids, feed["classes"][chosen.rows]), sizes
 
 
 def feeds_of(found: Detections, model: Fitted) -> Iterator[Feed]:

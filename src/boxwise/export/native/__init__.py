@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -10,7 +9,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from boxwise._jit.tensors import ITEM_TYPES
@@ -19,15 +17,16 @@ from boxwise._support.files import staged
 from boxwise._support.settings import one_of, setting
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.decoding import CROWD_SCORE, MAX_RAW_BOXES
-from boxwise.data.origin import WHOLE
-from boxwise.export.agreement import Agreement, enough
-from boxwise.export.feeds import called, check_images, given_feeds, made_up_boxes
-from boxwise.export.native import entries
+from boxwise.export.agreement import Agreement
+from boxwise.export.native import entries, video
 from boxwise.export.native.calling import Calls, can_run
+from boxwise.export.native.checking import box_trials, checked, image_trials
 from boxwise.export.native.contents import Contents, contents_of
 from boxwise.export.native.emitting import ERRORS, Emitter
 from boxwise.export.targets import Target, link
 from boxwise.runtime.fitted import Fitted
+from boxwise.runtime.video.live import Video
+from boxwise.runtime.video.stage import NEXT_FRAME
 
 if TYPE_CHECKING:
     from boxwise.adapters.onnx.detector import Detector
@@ -76,6 +75,7 @@ def write_library(
     target: Target,
     prefix: str,
     keeping: dict[str, Any],
+    lookahead: int,
     detector: "Detector | None",
     if_unlike: str,
     check: Any,
@@ -86,7 +86,8 @@ def write_library(
     if detector:
         chooser = Chooser(model, detector.classes, one_of("if_unlike", if_unlike, ("stop", "model")), **keeping)
         chooser.check(detector.origin)
-    contents = contents_of(model, model.cut(**keeping), detector, chooser, target.pointer_bytes)
+    carry = not (detector and _has_shapes(detector))
+    contents = contents_of(model, keeping, lookahead, carry, detector, chooser, target.pointer_bytes)
     emitter, code = _emitter(model, contents, prefix, target), scratch / "code.o"
     code.write_bytes(emitter.object_code())
     drafts = [
@@ -95,7 +96,7 @@ def write_library(
     ]
     if drafts[0] != code:
         link(code, drafts[0], target, emitter.exported)
-    drafts[1].write_text(_header(contents, prefix, target, detector), "utf-8")
+    drafts[1].write_text(_header(contents, lookahead, prefix, target, detector), "utf-8")
 
     agreed = Agreement(0, 0)
     if ran := can_run(target):
@@ -103,33 +104,46 @@ def write_library(
         if runnable != drafts[0]:
             link(code, runnable, target, emitter.exported)
         calls = Calls(prefix, target)
-        expected = list(
-            _on_images(calls, contents, detector, chooser, check)
+        trials = (
+            image_trials(calls, contents, detector, chooser, check)
             if detector and chooser
-            else _on_boxes(calls, contents, model, keeping, check)
+            else box_trials(calls, model, keeping, check)
         )
-        agreed = enough(list(zip(expected, calls.results(runnable), strict=True)))
+        agreed = checked(runnable, calls, contents, Video(model, lookahead, carry, **keeping), *trials)
     with ExitStack() as stack:
         for draft, final in zip(drafts, written, strict=True):
             shutil.copyfile(draft, stack.enter_context(staged(final)))
     return Library(written, target.name, contents.workspace_size(MAX_RAW_BOXES), ran, agreed.boxes, agreed.agreeing)
 
 
+def _has_shapes(detector: "Detector") -> bool:
+    """Say whether its boxes lead to masks or keypoints, which a carried box would lack."""
+    extras = detector.output_layout.read(detector.on_blank(detector.input_size)).extras
+    return extras is not None and extras.size > 0
+
+
 def _emitter(model: Fitted, contents: Contents, prefix: str, target: Target) -> Emitter:
     emitter = Emitter(prefix, target)
     emitter.without_sources("run", emitter.entry("run_sources", entries.run_sources, contents.model))
+    feeding, stage = contents.model._replace(cut=contents.feed), contents.video
+    emitter.entry("video_start", video.start, stage)
+    emitter.without_sources("video_run", emitter.entry("video_run_sources", video.run_sources, feeding, stage))
+    emitter.entry("video_flush", video.flush, stage)
     if contents.tensors:
+        emitter.entry("video_detect", video.detect, feeding, stage, contents.tensors)
         emitter.entry("decode", entries.decode, contents.tensors)
         emitter.entry("detect", entries.detect, contents.model, contents.tensors)
     emitter.linear("workspace_size", contents.fixed_bytes, contents.bytes_per_box)
+    emitter.linear("video_size", stage.size_for(0), stage.bytes_per_box)
     emitter.texts("error_text", {code: text for code, (_, text) in ERRORS.items()}, f"no error ({_MARK})")
     emitter.texts("class_name", contents.names, "")
     emitter.texts("source_name", dict(enumerate(model.sources.names)), "")
     return emitter
 
 
-def _header(contents: Contents, prefix: str, target: Target, detector: "Detector | None") -> str:
+def _header(contents: Contents, lookahead: int, prefix: str, target: Target, detector: "Detector | None") -> str:
     facts: dict[str, Any] = {"version": version("boxwise"), "target": target, "errors": ERRORS, "detector": detector}
+    facts |= {"lookahead": lookahead, "next_frame": NEXT_FRAME}
     if detector:
         blank = detector.on_blank(detector.input_size)
         # A file may name its outputs anything, such as the end of a comment.
@@ -147,25 +161,3 @@ def _header(contents: Contents, prefix: str, target: Target, detector: "Detector
     template = template.replace("boxwise_", f"{prefix}_").replace("BOXWISE_", f"{prefix.upper()}_")
     environment = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
     return environment.from_string(template).render(facts)
-
-
-def _on_boxes(calls: Calls, contents: Contents, model: Fitted, keeping: dict[str, Any], given: Any) -> Iterator[Any]:
-    """Add a call for each made-up image and any that are given, and yield what the model keeps of it."""
-    for feed in (*made_up_boxes(model), *given_feeds(model, given)):
-        count = len(feed["scores"])
-        calls.run(feed, contents.workspace_size(count), count * contents.model.most_proposals)
-        yield called(model, feed, **keeping)
-
-
-def _on_images(calls: Calls, contents: Contents, detector: "Detector", choose: Chooser, given: Any) -> Iterator[Any]:
-    for image in check_images(given):
-        pixels, frame = detector.preparation(image)
-        outputs = detector.outputs([pixels])[0]
-        raw, tensors = detector.decoded(outputs, frame), [outputs[name] for name in contents.tensor_names]
-        count = max(len(raw.scores), MAX_RAW_BOXES)
-        calls.detect(
-            tensors, frame, pixels.shape[:0:-1], contents.workspace_size(count), count * contents.model.most_proposals
-        )
-        yield choose(
-            raw._replace(sources=np.full(len(raw.rows), WHOLE) if choose.fitted.sources.names else None), None, None
-        )

@@ -1,6 +1,6 @@
 """What a library has built in: the model, how to read the detector's tensors, and how much room it may need."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,23 +14,34 @@ from boxwise.data.classes import id_table
 from boxwise.data.origin import WHOLE
 from boxwise.export.feeds import labels_by_source
 from boxwise.export.native.entries import BuiltIn, TableStart, Tensors
+from boxwise.export.native.video import Following
 from boxwise.runtime.calibration import Cut
 from boxwise.runtime.fitted import Fitted
 from boxwise.runtime.hand_made import HandMade
+from boxwise.runtime.learned.network import Network
 from boxwise.runtime.learned.weights import Weights
 from boxwise.runtime.link_table import INFORMS
 from boxwise.runtime.search import STATE_ROWS
+from boxwise.runtime.video.stage import Tracker
+from boxwise.runtime.video.state import VIEW_ROWS, State
 
 _INT32_IDS = range(-(2**31), 2**31)
 # Beside the networks' tables, for a raw box and for a proposal: its copies, indexes, sorts, views and rules.
 _BYTES_PER_BOX, _BYTES_PER_PROPOSAL = 400, 1200
 _BYTES_PER_LINK, _FIXED_BYTES = 32, 1 << 16
+# Beside the rescorer's tables, for a column of a video's frame: its candidate links, indexes, sorts and copies.
+_BYTES_PER_COLUMN = 600
 
 
 class Contents(NamedTuple):
-    """`names` are those of the ids that come out. A workspace needs `fixed_bytes`, and `bytes_per_box` for each."""
+    """`names` are those of the ids that come out. A workspace needs `fixed_bytes`, and `bytes_per_box` for each.
+
+    In a video, `feed` takes the place of the model's cut.
+    """
 
     model: BuiltIn
+    feed: Cut
+    video: Following
     tensors: Tensors | None
     tensor_names: list[str]
     names: dict[int, str]
@@ -42,7 +53,13 @@ class Contents(NamedTuple):
 
 
 def contents_of(
-    model: Fitted, cut: Cut, detector: "Detector | None", chooser: Chooser | None, pointer_bytes: int
+    model: Fitted,
+    keeping: dict[str, Any],
+    lookahead: int,
+    carry: bool,
+    detector: "Detector | None",
+    chooser: Chooser | None,
+    pointer_bytes: int,
 ) -> Contents:
     """With a `detector`, classes go in and out as its `chooser` numbers them."""
     if not isinstance(model.scorer, Weights | HandMade):
@@ -72,11 +89,25 @@ def contents_of(
     whole = sources.names.index(WHOLE) if WHOLE in sources.names else -1
     tiled = sum(1 << sources.names.index(name) for name in sources.tiled)
     merging = len(sources.names), whole, tiled, sources.windows, len(tables) > 1
-    built_in = BuiltIn(model.stages, intake, cut, *merging, outputs, most_proposals)
+    built_in = BuiltIn(model.stages, intake, model.cut(**keeping), *merging, outputs, most_proposals)
     per_proposal = _BYTES_PER_PROPOSAL + (_network_bytes(model.scorer) if isinstance(model.scorer, Weights) else 0)
     per_box = _BYTES_PER_BOX + _BYTES_PER_LINK * most_links + per_proposal * most_proposals
     fixed = _FIXED_BYTES + 8 * len(model.catalog) + WIDTH * per_box + _BYTES_PER_BOX * MAX_RAW_BOXES * bool(detector)
-    return Contents(built_in, tensors, tensor_names, names, fixed, per_box)
+    feed, tracker = model.video_stages(lookahead, carry, **keeping)
+    return Contents(built_in, feed, _following(tracker, lookahead), tensors, tensor_names, names, fixed, per_box)
+
+
+def _following(tracker: Tracker, lookahead: int) -> Following:
+    state, rescorer = State.new(lookahead, 1), tracker.rescorer
+    per_box = state.marks.nbytes + state.tables.nbytes + _BYTES_PER_COLUMN
+    if rescorer:
+        per_box += 4 * VIEW_ROWS + _sample_bytes(rescorer.scorer) + 4 * _sample_bytes(rescorer.refiner)
+    return Following(tracker, len(state.scenes), _FIXED_BYTES + state.scenes.nbytes, per_box)
+
+
+def _sample_bytes(network: Network) -> int:
+    """Return what one sample's inputs, hidden units and outputs take."""
+    return 4 * (len(network.hidden_weights) + sum(network.output_weights.shape))
 
 
 def _network_bytes(weights: Weights) -> int:

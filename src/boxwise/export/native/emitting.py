@@ -16,13 +16,13 @@ from numba.core.registry import cpu_target
 from boxwise._jit.compiling import compiled_step
 from boxwise._jit.workspace import NO_ROOM, error_in
 from boxwise.adapters.decoding import BAD_CLASS, BAD_SCORE
-from boxwise.export.native import entries
+from boxwise.export.native import entries, video
 from boxwise.export.targets import Target
 from boxwise.runtime.intake import BAD_NUMBER, BAD_SOURCE, BAD_WINDOW, INVERTED, NORMALISED
 
 _INT32, _INT64, _FLOAT, _POINTER = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.IntType(8).as_pointer()
 # The C type of each argument, by its name. The others are pointers.
-_INTEGERS, _FLOATS, _SIZE = ("count", "capacity"), ("width", "height"), "size"
+_INTEGERS, _FLOATS, _SIZES = ("count", "capacity", "number"), ("width", "height"), ("size", "video_size")
 _INTERNAL_ERROR = -100
 
 # An x86-64 library holds the entries twice: for any such processor, and three times as fast for those with these.
@@ -40,6 +40,8 @@ ERRORS = {
     BAD_CLASS: ("BAD_CLASS", "the tensor has a class id that the detector lacks"),
     entries.BAD_ARGUMENT: ("BAD_ARGUMENT", "a pointer is null, a count is negative or huge, or the frame is empty"),
     entries.BAD_TENSOR: ("BAD_TENSOR", "a tensor has another shape than the detector gives, or a bad type or scale"),
+    video.BAD_VIDEO: ("BAD_VIDEO", "the video's memory is null or too small, was not started, or was overwritten"),
+    video.NOT_DUE: ("NOT_DUE", "no frame is due: the lookahead is still filling, or all frames are flushed"),
     _INTERNAL_ERROR: ("INTERNAL_ERROR", "a fault in boxwise"),
 }
 
@@ -68,14 +70,15 @@ class Emitter:
         """Export an entry, with its first arguments built in."""
         names = list(inspect.signature(entry).parameters)[len(constants) :]
         c_types = [
-            _INT32 if n in _INTEGERS else _FLOAT if n in _FLOATS else self._size if n == _SIZE else _POINTER
+            _INT32 if n in _INTEGERS else _FLOAT if n in _FLOATS else self._size if n in _SIZES else _POINTER
             for n in names
         ]
         function, builder = self._function(name, _INT32, *c_types)
         kinds = list(map(typeof, constants))
         values = [self._context.get_constant_generic(builder, *both) for both in zip(kinds, constants, strict=True)]
         for own, argument in zip(names, function.args, strict=True):
-            widen = builder.sext if own in _INTEGERS else builder.zext if own == _SIZE else builder.ptrtoint
+            argument.name = own
+            widen = builder.sext if own in _INTEGERS else builder.zext if own in _SIZES else builder.ptrtoint
             values.append(argument if own in _FLOATS else widen(argument, _INT64))
             kinds.append(types.float32 if own in _FLOATS else types.int64)
         compiled = _compiled(entry, *kinds)
@@ -99,9 +102,10 @@ class Emitter:
         return function
 
     def without_sources(self, name: str, full: Any) -> None:
-        """Export `full` without its fourth and fifth arguments, which are then null."""
-        function, builder = self._function(name, _INT32, *(each.type for each in (*full.args[:3], *full.args[5:])))
-        builder.ret(builder.call(full, [*function.args[:3], _POINTER(None), _POINTER(None), *function.args[3:]]))
+        """Export the entry `full` without its sources and windows, which are then null."""
+        at = [argument.name for argument in full.args].index("sources")
+        function, builder = self._function(name, _INT32, *(x.type for x in (*full.args[:at], *full.args[at + 2 :])))
+        builder.ret(builder.call(full, [*function.args[:at], _POINTER(None), _POINTER(None), *function.args[at:]]))
 
     def linear(self, name: str, fixed: int, each: int) -> None:
         """Export `fixed + each × count`, as far as a size reaches."""
@@ -140,6 +144,9 @@ class Emitter:
                 f'target triple = "{triple}"\ntarget datalayout = "{machine.target_data}"\n{text}'
             )
 
+        for constant in self._module.global_values:
+            # Entries that have the same weights built in may then share them.
+            constant.unnamed_addr = True
         module, (steps, *called) = parsed(self._module), map(parsed, _sources(self._entries))
         names = [entry.fndesc.mangled_name for entry in self._entries]
         for each in called:

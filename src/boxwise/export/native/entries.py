@@ -77,26 +77,38 @@ class Tensors(NamedTuple):
 
 
 @inlined
-def _opened(workspace: int, size: int, kept: int, capacity: int) -> Workspace:
+def memory_at(address: int, size: int) -> np.ndarray:
+    return array_at(address, min(np.uint64(size), np.uint64(1 << 62)), np.uint8)
+
+
+@inlined
+def workspace_at(workspace: int, size: int, kept: int, capacity: int) -> Workspace:
     give_up_if(not workspace or capacity < 0 or (capacity > 0 and not kept), BAD_ARGUMENT)
     give_up_if(np.uint64(size) < SMALLEST_WORKSPACE, NO_ROOM)
-    return opened(array_at(workspace, min(np.uint64(size), np.uint64(1 << 62)), np.uint8))
+    return opened(memory_at(workspace, size))
+
+
+@inlined
+def write_box(kept: int, at: int, boxes: np.ndarray, scores: np.ndarray, key: int, row: int, track: int) -> None:
+    start = kept + 4 * BOX_FIELDS * at
+    numbers, integers = array_at(start, BOX_FIELDS, np.float32), array_at(start, BOX_FIELDS, np.int32)
+    for edge in range(4):
+        numbers[edge] = boxes[at, edge]
+    numbers[_SCORE], integers[_CLASS], integers[_INDEX], integers[_TRACK] = scores[at], key, row, track
 
 
 @step
 def _written(work: Workspace, found: Chosen, ids: np.ndarray, kept: int, capacity: int) -> int:
     count = min(len(ids), capacity)
-    numbers, integers = array_at(kept, (count, BOX_FIELDS), np.float32), array_at(kept, (count, BOX_FIELDS), np.int32)
     for at in range(count):
-        for edge in range(4):
-            numbers[at, edge] = found.boxes[at, edge]
-        numbers[at, _SCORE] = found.scores[at]
-        integers[at, _CLASS], integers[at, _INDEX], integers[at, _TRACK] = ids[at], found.rows[at], -1
+        write_box(kept, at, found.boxes, found.scores, ids[at], found.rows[at], -1)
     return count
 
 
 @step
-def _run(work: Workspace, model: BuiltIn, given: ImageBoxes, sources: int, windows: int) -> tuple[Chosen, np.ndarray]:
+def chosen_of(
+    work: Workspace, model: BuiltIn, given: ImageBoxes, sources: int, windows: int
+) -> tuple[Chosen, np.ndarray]:
     """Return the boxes that are kept, and the ids to report. `given` lacks its sources and windows."""
     count, ids = len(given.scores), given.labels
     give_up_if(not (0 <= given.size[0] <= MAX_COORDINATE and 0 <= given.size[1] <= MAX_COORDINATE), BAD_NUMBER)
@@ -134,6 +146,27 @@ def _image(work: Workspace, boxes: np.ndarray, scores: np.ndarray, ids: np.ndarr
     return ImageBoxes(boxes, scores, ids, rows, ids[:0], boxes[:0], empty(work, 2, np.float32))
 
 
+@inlined
+def check_boxes(model: BuiltIn, boxes: int, scores: int, classes: int, count: int) -> None:
+    lacks_classes = not classes and model.intake.class_count > 1
+    give_up_if(
+        not 0 <= count <= MAX_BOXES_PER_IMAGE or (count > 0 and (not boxes or not scores or lacks_classes)),
+        BAD_ARGUMENT,
+    )
+
+
+@step
+def given_boxes(
+    work: Workspace, model: BuiltIn, boxes: int, scores: int, classes: int, count: int, width: float, height: float
+) -> ImageBoxes:
+    ids, rows = empty(work, count, np.int64), empty(work, count, np.int64)
+    for at in range(count):
+        ids[at], rows[at] = array_at(classes, count, np.int32)[at] if classes else model.intake.ids[0, 0], at
+    given = _image(work, array_at(boxes, (count, 4), np.float32), array_at(scores, count, np.float32), ids, rows)
+    given.size[0], given.size[1] = width, height
+    return given
+
+
 def run_sources(
     model: BuiltIn,
     boxes: int,
@@ -149,18 +182,10 @@ def run_sources(
     kept: int,
     capacity: int,
 ) -> int:
-    lacks_classes = not classes and model.intake.class_count > 1
-    give_up_if(
-        not 0 <= count <= MAX_BOXES_PER_IMAGE or (count > 0 and (not boxes or not scores or lacks_classes)),
-        BAD_ARGUMENT,
-    )
-    work = _opened(workspace, size, kept, capacity)
-    ids, rows = empty(work, count, np.int64), empty(work, count, np.int64)
-    for at in range(count):
-        ids[at], rows[at] = array_at(classes, count, np.int32)[at] if classes else model.intake.ids[0, 0], at
-    given = _image(work, array_at(boxes, (count, 4), np.float32), array_at(scores, count, np.float32), ids, rows)
-    given.size[0], given.size[1] = width, height
-    chosen, reported = _run(work, model, given, sources, windows)
+    check_boxes(model, boxes, scores, classes, count)
+    work = workspace_at(workspace, size, kept, capacity)
+    given = given_boxes(work, model, boxes, scores, classes, count, width, height)
+    chosen, reported = chosen_of(work, model, given, sources, windows)
     return _written(work, chosen, reported, kept, capacity)
 
 
@@ -190,7 +215,7 @@ def _columns(detector: Tensors, tensors: int, place: TableStart) -> tuple[Stride
 
 
 @step
-def _raw_boxes(work: Workspace, detector: Tensors, tensors: int, frame: int) -> ImageBoxes:
+def raw_boxes(work: Workspace, detector: Tensors, tensors: int, frame: int) -> ImageBoxes:
     give_up_if(not tensors or not frame, BAD_ARGUMENT)
     (boxes, rows, in_shares), places = _columns(detector, tensors, detector.places[0]), detector.places
     scores, score_rows, _ = _columns(detector, tensors, places[1])
@@ -220,8 +245,8 @@ def _raw_boxes(work: Workspace, detector: Tensors, tensors: int, frame: int) -> 
 
 
 def decode(detector: Tensors, tensors: int, frame: int, workspace: int, size: int, raw: int, capacity: int) -> int:
-    work = _opened(workspace, size, raw, capacity)
-    found = _raw_boxes(work, detector, tensors, frame)
+    work = workspace_at(workspace, size, raw, capacity)
+    found = raw_boxes(work, detector, tensors, frame)
     return _written(
         work, Chosen(found.rows, found.boxes, found.scores, empty(work, 0, np.int32)), found.labels, raw, capacity
     )
@@ -230,6 +255,6 @@ def decode(detector: Tensors, tensors: int, frame: int, workspace: int, size: in
 def detect(
     model: BuiltIn, detector: Tensors, tensors: int, frame: int, workspace: int, size: int, kept: int, capacity: int
 ) -> int:
-    work = _opened(workspace, size, kept, capacity)
-    chosen, reported = _run(work, model, _raw_boxes(work, detector, tensors, frame), 0, 0)
+    work = workspace_at(workspace, size, kept, capacity)
+    chosen, reported = chosen_of(work, model, raw_boxes(work, detector, tensors, frame), 0, 0)
     return _written(work, chosen, reported, kept, capacity)

@@ -1,7 +1,7 @@
 /* Made by boxwise {{ version }}, for {{ target.name }}. Use it with the library that was written beside it.
  *
- * No function allocates, and no call depends on an earlier one. Threads may call at once, each with its own workspace.
- * A workspace needs no alignment and no first value.
+ * No function allocates, and the library holds no state. Threads may call at once, each with its own workspace and
+ * videos. A workspace needs no alignment and no first value.
  */
 #ifndef BOXWISE_H
 #define BOXWISE_H
@@ -16,8 +16,8 @@ extern "C" {
 typedef struct {
     float x1, y1, x2, y2, score;
     int32_t class_id;
-    int32_t index; /* the input's row, or the tensor's anchor or query */
-    int32_t track; /* always -1 */
+    int32_t index; /* the input's row, or the tensor's anchor or query; -1 for a box that a video carries */
+    int32_t track; /* in a video, an id from 1 up; -1 for a box too weak to start a track, and for a still image */
 } boxwise_box;
 
 enum {
@@ -45,6 +45,32 @@ int32_t boxwise_run(const float *boxes, const float *scores, const int32_t *clas
 int32_t boxwise_run_sources(const float *boxes, const float *scores, const int32_t *classes, const int32_t *sources,
                             const float *windows, int32_t count, float width, float height, void *workspace,
                             size_t workspace_size, boxwise_box *kept, int32_t capacity);
+
+/* Video. Each camera needs memory of its own, of any alignment, which must then stay where it is. */
+
+/* A call returns the frame that was passed so many calls ago, and BOXWISE_NOT_DUE until there is one. */
+#define BOXWISE_LOOKAHEAD {{ lookahead }}
+/* In place of a frame's number. Give numbers if frames may be dropped. One that does not rise starts the tracks anew. */
+#define BOXWISE_NEXT_FRAME ({{ next_frame }})
+
+/* Bytes for frames with so many boxes after suppression, weak ones and lost tracks included; 1000 suits most video.
+ * A fuller frame gives no error, but forgets lost tracks and then drops its weakest boxes. */
+size_t boxwise_video_size(int32_t most_boxes);
+
+/* Begins a video, or begins it again with ids from 1. Returns 0 or a negative error. */
+int32_t boxwise_video_start(void *video, size_t video_size);
+
+/* As boxwise_run and boxwise_run_sources, for the next frame. After an error, the video is as it was. */
+int32_t boxwise_video_run(void *video, size_t video_size, int32_t number, const float *boxes, const float *scores,
+                          const int32_t *classes, int32_t count, float width, float height, void *workspace,
+                          size_t workspace_size, boxwise_box *kept, int32_t capacity);
+int32_t boxwise_video_run_sources(void *video, size_t video_size, int32_t number, const float *boxes, const float *scores,
+                                  const int32_t *classes, const int32_t *sources, const float *windows, int32_t count,
+                                  float width, float height, void *workspace, size_t workspace_size, boxwise_box *kept,
+                                  int32_t capacity);
+
+/* At the video's end, returns the next frame that the lookahead still holds. Call it until BOXWISE_NOT_DUE. */
+int32_t boxwise_video_flush(void *video, size_t video_size, boxwise_box *kept, int32_t capacity);
 {% if detector %}
 
 /* The detector's input is {{ detector.preparation.colours.order }}, with the image {{ placing }}. */
@@ -78,6 +104,11 @@ typedef struct {
 /* From the detector's outputs to final boxes in the image's pixels. It returns what boxwise_run does. */
 int32_t boxwise_detect(const boxwise_tensor *tensors, const boxwise_frame *frame, void *workspace, size_t workspace_size,
                        boxwise_box *kept, int32_t capacity);
+
+/* The same, for a video's next frame. */
+int32_t boxwise_video_detect(void *video, size_t video_size, int32_t number, const boxwise_tensor *tensors,
+                             const boxwise_frame *frame, void *workspace, size_t workspace_size, boxwise_box *kept,
+                             int32_t capacity);
 
 /* Only the raw boxes, for gathering tiles or views and passing them to boxwise_run_sources. */
 int32_t boxwise_decode(const boxwise_tensor *tensors, const boxwise_frame *frame, void *workspace, size_t workspace_size,

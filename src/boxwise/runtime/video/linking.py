@@ -230,7 +230,8 @@ def link(work: Workspace, linker: Linker, found: ImageBoxes, classes: np.ndarray
     keys, table, scene = empty(work, len(classes), np.int32), now.table, now.scene
     for at in range(len(keys)):
         keys[at] = classes[at]
-    index, expected = build_index(work, found.boxes, found.scores[: len(keys)], keys), forecasts(work, before, scene)
+    index = build_index(work, found.boxes[: len(keys)], found.scores[: len(keys)], keys)
+    expected = forecasts(work, before, scene)
     groups = _groups_of(work, index, classes, before, len(expected))
     follow_camera(work, before, index, groups, expected, scene)
     expected = expected[: len(expected) if scene[ELAPSED] else 0]

@@ -1,0 +1,102 @@
+"""Running a written library beside its model, on still images and on a short video."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxwise.adapters.choosing import Chooser
+from boxwise.adapters.decoding import MAX_RAW_BOXES
+from boxwise.adapters.onnx.detector import Detector
+from boxwise.data.origin import WHOLE
+from boxwise.export.agreement import Agreement, enough
+from boxwise.export.feeds import Feed, called, check_images, chosen_with_ids, given_feeds, made_up_boxes, made_up_video
+from boxwise.export.native.calling import Calls
+from boxwise.export.native.contents import Contents
+from boxwise.runtime.fitted import Fitted
+from boxwise.runtime.video.live import Tracked, Video
+
+# With a detector, the video shows these of the images: tracks start, go on, are lost, and are found again.
+_SHOTS = 0, 0, 0, 1, 0
+
+
+class Trial(NamedTuple):
+    """One image: its count of raw boxes, and how to pass it to the library, to the model and to a video."""
+
+    count: int
+    to_library: Callable[[int, int], None]
+    to_model: Callable[[], Any]
+    to_video: Callable[[Video, int], Tracked | None]
+
+
+def box_trials(calls: Calls, model: Fitted, keeping: dict[str, Any], given: Any) -> tuple[list[Trial], list[Trial]]:
+    """Return the still images, made up and given, and the frames."""
+
+    def trial(feed: Feed) -> Trial:
+        return Trial(
+            len(feed["scores"]),
+            partial(calls.run, feed),
+            partial(called, model, feed, **keeping),
+            lambda video, number: video.follow(*chosen_with_ids(model, video.feed, feed), number),
+        )
+
+    return [*map(trial, (*made_up_boxes(model), *given_feeds(model, given)))], [*map(trial, made_up_video(model))]
+
+
+def image_trials(
+    calls: Calls, contents: Contents, detector: Detector, choose: Chooser, given: Any
+) -> tuple[Iterator[Trial], list[Trial]]:
+    """As `box_trials`, from the detector's tensors."""
+
+    def trial(image: np.ndarray) -> Trial:
+        pixels, frame = detector.preparation(image)
+        outputs = detector.outputs([pixels])[0]
+        raw, tensors = detector.decoded(outputs, frame), [outputs[name] for name in contents.tensor_names]
+        raw = raw._replace(sources=np.full(len(raw.rows), WHOLE) if choose.fitted.sources.names else None)
+        return Trial(
+            max(len(raw.scores), MAX_RAW_BOXES),
+            partial(calls.detect, tensors, frame, pixels.shape[:0:-1]),
+            partial(choose, raw, None, None),
+            lambda video, number: choose.follow(video, raw, number),
+        )
+
+    trials = map(trial, check_images(given))
+    first = list(islice(trials, max(_SHOTS) + 1))
+    return chain(first, trials), [first[shot % len(first)] for shot in _SHOTS]
+
+
+def checked(
+    library: Path, calls: Calls, contents: Contents, video: Video, stills: Iterable[Trial], frames: list[Trial]
+) -> Agreement:
+    expected, proposals = [], contents.model.most_proposals
+    for trial in stills:
+        trial.to_library(contents.workspace_size(trial.count), trial.count * proposals)
+        expected.append(trial.to_model())
+    followed = [trial.to_video(video, number) for number, trial in enumerate(frames)]
+    tracked = [*(each for each in followed if each is not None), *video.flush()]
+
+    room = sum(trial.count for trial in frames) * proposals
+    calls.start_video(contents.video.size_for(room))
+    for trial in frames:
+        trial.to_library(contents.workspace_size(trial.count), room)
+    for _ in range(min(video.lookahead, len(frames))):
+        calls.flush(room)
+    results = calls.results(library)
+    ours = [(boxes["box"], boxes["score"], boxes["class_id"], boxes["track"]) for boxes in results]
+    theirs = _with_first_frames((*kept[:3], kept.track) for kept in tracked)
+    pairs = zip([*expected, *theirs], [*ours[: len(expected)], *_with_first_frames(ours[len(expected) :])], strict=True)
+    return enough(list(pairs))
+
+
+def _with_first_frames(frames: Iterable[tuple[np.ndarray, ...]]) -> Iterator[tuple[np.ndarray, ...]]:
+    """Join each box's class to the frame in which its track began.
+
+    Ids themselves will not do: one box that rounding puts on the other side of a threshold shifts all later ones.
+    """
+    began = {-1: -1}
+    for frame, (boxes, scores, classes, tracks) in enumerate(frames):
+        firsts = np.array([began.setdefault(track, frame) for track in tracks.tolist()], np.int64)
+        yield boxes, scores, classes + (firsts << 32)
