@@ -185,7 +185,7 @@ def test_the_fading_sums_give_the_line_that_a_plain_fit_gives(stills, lookahead)
     boxes = np.array([100, 100, 200, 220]) + 2.0 * numbers[:, None] + rng.normal(0, 2, (len(numbers), 4))
     scores = rng.uniform(0.4, 1, len(numbers))
     found = boxwise.Detections.from_arrays(numbers, boxes, scores, np.zeros(len(numbers), int))
-    pieces = traced(Film.of([found], [found.labels]).shots(), stills.fitted.video_stages()[1], lookahead)
+    pieces = traced(Film.of([found], [found.labels]).reels(), stills.fitted.video_stages()[1], lookahead)
     lines = np.array(Sighting(np.hstack([columns for columns, _ in pieces]).__getitem__).lines)
     for at in range(3, len(numbers)):
         times = numbers[: at + lookahead + 1] - numbers[at]

@@ -37,14 +37,13 @@ def apply(
     **keeping: Any,
 ) -> Detections:
     """Do what the model's `apply` says."""
-    cut = fitted.cut(**keeping)
     if nms := stand_in(fitted, found, if_unlike):
         return nms.apply(replace(found, context=()), **keeping)
     if not takes_as_video(fitted, found, video, lookahead):
-        return frame_by_frame(fitted, found, cut)[0]
+        return frame_by_frame(fitted, found, fitted.cut(**keeping))[0]
     feed, tracker = fitted.video_stages(lookahead, not has_shapes(found), **keeping)
     film = Film.of(*zip(*(frame_by_frame(fitted, part, feed) for part in parts_in(fitted, found)), strict=True))
-    return film.tracked([(tracker, shot, film.own_images) for shot in film.shots()], lookahead)
+    return film.tracked([(tracker, reel, film.own_images) for reel in film.reels()], lookahead)
 
 
 def takes_as_video(fitted: Fitted, found: Detections, video: bool | None, lookahead: int) -> bool:

@@ -31,7 +31,7 @@ from boxwise.runtime.video.state import (
     SPEED,
     STANDING,
     TOTAL_SCORE,
-    Sums,
+    SumRows,
 )
 
 # A track's line may pull an edge by this share of the box's side.
@@ -81,7 +81,7 @@ class Sighting:
     def pull(self, offset: Number, edge: int) -> Number:
         return clipped(offset / self.sides[edge], -_MOST_PULL, _MOST_PULL)
 
-    def mean(self, sums: Sums, row: int) -> Number:
+    def mean(self, sums: SumRows, row: int) -> Number:
         """Return a sum's mean over the frames in which the track was seen."""
         return self[row] / np.maximum(self[sums.seen], 1e-6)
 

@@ -17,7 +17,7 @@ from boxwise.runtime.video.stage import Tracker
 _SHAPES = re.compile(r"mask|segment|polygon|keypoint|kpt|landmark|^kp", re.IGNORECASE)
 
 
-class Shot(NamedTuple):
+class Reel(NamedTuple):
     """Some of one sequence's frames in order, and their positions in the film."""
 
     images: np.ndarray
@@ -52,12 +52,12 @@ class Film:
         numbers = timeline.frames - timeline.frames.min(initial=0)
         return cls(parts[0], Frames._make([*columns, offsets_of(counts), sizes, numbers]), timeline)
 
-    def shot(self, images: np.ndarray) -> Shot:
+    def reel(self, images: np.ndarray) -> Reel:
         whole, counts = self.whole, np.diff(self.whole.offsets)[images]
         offsets = offsets_of(counts)
         rows = np.arange(offsets[-1]) + np.repeat(whole.offsets[images] - offsets[:-1], counts)
         columns = (column.take(rows, axis=0) for column in whole[:5])
-        return Shot(images, Frames._make([*columns, offsets, whole.sizes[images], whole.numbers[images]]))
+        return Reel(images, Frames._make([*columns, offsets, whole.sizes[images], whole.numbers[images]]))
 
     def sequences(self, wanted: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """Yield each sequence's images in order, or those of them in a mask."""
@@ -65,13 +65,13 @@ class Film:
         order = order if wanted is None else order[wanted[order]]
         yield from np.split(order, np.flatnonzero(np.diff(self.timeline.sequences[order])) + 1)
 
-    def shots(self, wanted: np.ndarray | None = None) -> list[Shot]:
-        return [self.shot(images) for images in self.sequences(wanted)]
+    def reels(self, wanted: np.ndarray | None = None) -> list[Reel]:
+        return [self.reel(images) for images in self.sequences(wanted)]
 
-    def tracked(self, runs: Sequence[tuple[Tracker, Shot, np.ndarray]], lookahead: int) -> Detections:
-        """Run each shot through its tracker, and keep those of its images that are in the mask beside it."""
+    def tracked(self, runs: Sequence[tuple[Tracker, Reel, np.ndarray]], lookahead: int) -> Detections:
+        """Run each reel through its tracker, and keep those of its images that are in the mask beside it."""
 
-        def follow(run: tuple[Tracker, Shot, np.ndarray]) -> list[np.ndarray]:
+        def follow(run: tuple[Tracker, Reel, np.ndarray]) -> list[np.ndarray]:
             tracker, (images, frames), wanted = run
             follower = Follower(tracker, lookahead)
             first = TrackedFrames._make(column.copy() for column in follower(frames))

@@ -9,7 +9,7 @@ from boxwise._jit.compiling import bare_kernel, entry_of
 from boxwise._jit.workspace import NO_ROOM, Workspace, give_up_if, opened, release, returns_errors, used
 from boxwise.data.batch import ImageBoxes
 from boxwise.runtime.run import NO_CAPACITY
-from boxwise.runtime.video.stage import NO_FRAME, Tracker, follow, frame_of, view_of
+from boxwise.runtime.video.stage import NO_FRAME, Tracker, follow, moment_of, view_of
 from boxwise.runtime.video.state import CLASS, COUNT, GIVEN, SOURCE, TAKEN, TRACK, VIEW_ROWS, State
 
 _STATE_FULL = -100
@@ -66,7 +66,7 @@ def _follow_all(
     """`done` counts the frames taken, the frames given and the boxes given, so that a call can go on after an error."""
     for entry in range(done[0], len(given.numbers)):
         start, stop, mark, first = given.offsets[entry], given.offsets[entry + 1], used(work), done[2]
-        tracks = frame_of(state, state.clock[TAKEN] - 1).scene[COUNT]
+        tracks = moment_of(state, state.clock[TAKEN] - 1).scene[COUNT]
         give_up_if(stop - start + tracks > state.tables.shape[2], _STATE_FULL)
         give_up_if(0 < trace.shape[1] < first + state.tables.shape[2], NO_CAPACITY)
         own = given.boxes[start:stop], given.scores[start:stop], given.labels[start:stop], given.rows[start:stop]

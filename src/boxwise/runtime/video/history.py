@@ -29,8 +29,8 @@ from boxwise.runtime.video.state import (
     SPAN_SUMS,
     SPANS,
     STANDING,
-    Frame,
-    Sums,
+    Moment,
+    SumRows,
 )
 
 
@@ -39,7 +39,7 @@ def bounded_gain(score: Number) -> Number:
     return LOGIT_SCALE * np.log((score + 1e-4) / (1.0001 - score))
 
 
-def _own_terms(sums: Sums, score: Number, missed: Number, fit: Number) -> dict[int, Number]:
+def _own_terms(sums: SumRows, score: Number, missed: Number, fit: Number) -> dict[int, Number]:
     seen = np.where(missed > 0.0, 0.0, 1.0)
     return {sums.seen: seen, sums.score: score, sums.gain: seen * bounded_gain(score), sums.fit: fit}
 
@@ -90,7 +90,7 @@ def add_later(table: Number, later: Number, at: Number, time: Number, shift: tup
 
 
 @step
-def _note_rivals(work: Workspace, now: Frame, count: int) -> None:
+def _note_rivals(work: Workspace, now: Moment, count: int) -> None:
     table = now.table
     boxes, labels = empty(work, (count, 4), np.float32), empty(work, count, np.int32)
     for at in range(count):
@@ -111,7 +111,7 @@ def _note_rivals(work: Workspace, now: Frame, count: int) -> None:
 
 
 @step
-def remember(work: Workspace, before: Frame, now: Frame) -> None:
+def remember(work: Workspace, before: Moment, now: Moment) -> None:
     """Complete a linked frame with its tracks' past."""
     count = int(now.scene[COUNT])
     _note_rivals(work, now, count)

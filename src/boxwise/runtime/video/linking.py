@@ -33,7 +33,7 @@ from boxwise.runtime.video.state import (
     STANDING,
     STRENGTH,
     TOTAL_SCORE,
-    Frame,
+    Moment,
 )
 
 # A weaker box may confirm a track, but starts none.
@@ -48,7 +48,7 @@ _MARGIN, _MOST_CANDIDATES = 0.5, 4
 _LEAST_ODDS = -5.0
 
 
-class Meeting(NamedTuple):
+class Encounter(NamedTuple):
     """A track and a box. `gap` is the frames since the track was seen, and `doubt` the variance of its forecast."""
 
     forecast: Box
@@ -64,21 +64,21 @@ def _side(box: Box, axis: int) -> Number:
     return np.maximum(box[axis + 2] - box[axis], 1e-6)
 
 
-def _distance(it: Meeting, axis: int) -> Number:
+def _distance(it: Encounter, axis: int) -> Number:
     apart = abs(it.box[axis] + it.box[axis + 2] - it.forecast[axis] - it.forecast[axis + 2])
     return apart / (_side(it.box, axis) + _side(it.forecast, axis))
 
 
-def _resized(it: Meeting, axis: int) -> Number:
+def _resized(it: Encounter, axis: int) -> Number:
     return np.minimum(abs(np.log(_side(it.box, axis) / _side(it.forecast, axis))), 2.0)
 
 
-def _sureness(it: Meeting) -> Number:
+def _sureness(it: Encounter) -> Number:
     return 1.0 / np.sqrt(1.0 + 0.25 * it.doubt)
 
 
 # The terms of the log-odds that a box shows a track's object, each with its weight where nothing was learned.
-LINK_TERMS: dict[str, tuple[Callable[[Meeting], Number], float]] = {
+LINK_TERMS: dict[str, tuple[Callable[[Encounter], Number], float]] = {
     "any pair": (lambda it: 1.0, -0.8),
     "IoU with the forecast": (lambda it: iou(it.forecast, it.box), 3.7),
     "IoU with the last box": (lambda it: iou(it.last_box, it.box), 3.0),
@@ -111,7 +111,7 @@ def surroundings(box: Box) -> Box:
 
 
 @formula
-def _odds(weights: LaneTable, it: Meeting, score: Number, strength: Number) -> tuple[Number, Number]:
+def _odds(weights: LaneTable, it: Encounter, score: Number, strength: Number) -> tuple[Number, Number]:
     """Return the log-odds of a link to a true box, and its priority: likely boxes and strong tracks choose first."""
     odds = sum(weights.item(0, at) * term(it) for at, (term, _) in enumerate(LINK_TERMS.values()))
     likelihood = np.log(score + 1e-3)
@@ -119,7 +119,7 @@ def _odds(weights: LaneTable, it: Meeting, score: Number, strength: Number) -> t
 
 
 @step
-def _groups_of(work: Workspace, index: Index, classes: np.ndarray, before: Frame, count: int) -> np.ndarray:
+def _groups_of(work: Workspace, index: Index, classes: np.ndarray, before: Moment, count: int) -> np.ndarray:
     """Return the group in `index` of each track's class, or −2 if no box has it."""
     keys, groups = empty(work, len(classes), np.int64), empty(work, count, np.float32)
     for slot in range(len(keys)):
@@ -163,7 +163,7 @@ def _owners(
             near = bits((load(cells, GROUP, slot) == groups[track]) & (intersection(reach, boxes) > 0.0))
             if not near:
                 continue
-            meeting = Meeting(
+            encounter = Encounter(
                 forecast,
                 gap,
                 doubt,
@@ -172,7 +172,7 @@ def _owners(
                 boxes,
                 load(cells, CELL_SCORE, slot),
             )
-            odds, priority = _odds(linker.weights, meeting, load(cells, CELL_SCORE, slot), table[STRENGTH, track])
+            odds, priority = _odds(linker.weights, encounter, load(cells, CELL_SCORE, slot), table[STRENGTH, track])
             near &= bits(odds > _LEAST_ODDS)
             while near:
                 which, place = lowest_bit(near), count
@@ -201,7 +201,7 @@ def _owners(
 
 
 @inlined
-def _go_on(linker: Linker, before: np.ndarray, old: int, expected: np.ndarray, now: Frame, at: int) -> None:
+def _go_on(linker: Linker, before: np.ndarray, old: int, expected: np.ndarray, now: Moment, at: int) -> None:
     """Fill the rest of a column that has its box, its score and its missed frames, from the track's last."""
     table, elapsed, score = now.table, now.scene[ELAPSED], now.table[SCORE, at]
     for edge in range(4):
@@ -222,7 +222,7 @@ def column_box(table: np.ndarray, at: int) -> Box:
 
 
 @step
-def link(work: Workspace, linker: Linker, found: ImageBoxes, classes: np.ndarray, before: Frame, now: Frame) -> None:
+def link(work: Workspace, linker: Linker, found: ImageBoxes, classes: np.ndarray, before: Moment, now: Moment) -> None:
     """Write the boxes' columns in their order, and then those of the lost tracks, as far as there is room.
 
     Only as many boxes are taken as there are `classes`, which are int64. Boxes are linked within their class.
@@ -232,7 +232,7 @@ def link(work: Workspace, linker: Linker, found: ImageBoxes, classes: np.ndarray
         keys[at] = classes[at]
     index, expected = build_index(work, found.boxes, found.scores[: len(keys)], keys), forecasts(work, before, scene)
     groups = _groups_of(work, index, classes, before, len(expected))
-    follow_camera(work, before, index, groups, expected, scene)
+    is_jolted = follow_camera(work, before, index, groups, expected, scene)
     expected = expected[: len(expected) if scene[ELAPSED] else 0]
     owners = _owners(work, linker, before.table, index, groups, expected, scene[ELAPSED])
     for at in range(len(owners)):
@@ -249,6 +249,8 @@ def link(work: Workspace, linker: Linker, found: ImageBoxes, classes: np.ndarray
     count = len(owners)
     for old in range(len(expected)):
         missed, box = before.table[MISSED, old] + scene[ELAPSED], box_at(expected, old)
+        # After a jolt a lost track may be found again, but its forecast is not to be shown.
+        missed = max(missed, MOST_CARRIED + 1) if is_jolted else missed
         if (
             before.table[NEXT, old] >= 0
             or not _waits(before.table, old, missed)

@@ -24,7 +24,7 @@ from boxwise.runtime.video.state import (
     SPEED,
     SPEED_DOUBT,
     STEADINESS,
-    Frame,
+    Moment,
 )
 
 # Tracks and boxes this likely show how the camera moved.
@@ -36,12 +36,13 @@ _FIRST_SPEED_DOUBT = 4.0
 _SPEED_KEPT = 0.97
 # A box's error grows as its score falls, up to about this score.
 _LEAST_SCORE = 0.2
-# A cut: so many sure tracks and boxes agree less than this share of what they used to. Fewer do so in any sharp turn.
-_FEWEST_FOR_CUT, _CUT = 6, 0.35
+# Sure tracks and boxes that agree less than this share of what they used to may show a cut, or a sharp turn.
+_JOLT = 0.35
+_FEWEST_FOR_CUT = 6
 
 
 @step
-def forecasts(work: Workspace, before: Frame, scene: np.ndarray) -> np.ndarray:
+def forecasts(work: Workspace, before: Moment, scene: np.ndarray) -> np.ndarray:
     """Return each track's box after the scene's elapsed time."""
     table, elapsed = before.table, scene[ELAPSED]
     boxes = empty(work, (int(before.scene[COUNT]) if elapsed else 0, 4), np.float32)
@@ -68,11 +69,11 @@ def _closest(index: Index, box: tuple, group: float) -> tuple[int, np.float32]:
 
 @step
 def follow_camera(
-    work: Workspace, before: Frame, index: Index, groups: np.ndarray, expected: np.ndarray, scene: np.ndarray
-) -> None:
+    work: Workspace, before: Moment, index: Index, groups: np.ndarray, expected: np.ndarray, scene: np.ndarray
+) -> bool:
     """Move the forecasts by what the sure tracks' errors have in common, and note how well they agree.
 
-    At a cut, the scene's elapsed time becomes 0.
+    Returns whether they hardly agree. If that must be a cut, the scene's elapsed time becomes 0.
     """
     sums, tracks, matched, agreement, boxes = empty(work, (2, 3), np.float64), 0, 0, 0.0, 0
     for at in range(6):
@@ -108,8 +109,10 @@ def follow_camera(
     witnesses, usual = min(tracks, boxes), before.scene[STEADINESS] if scene[ELAPSED] else 0.0
     now = min(agreement / witnesses, 1.0) if witnesses else usual
     scene[STEADINESS] = usual + (now - usual) * (witnesses / (witnesses + 20) if usual else 1.0)
-    if witnesses >= _FEWEST_FOR_CUT and now < _CUT * usual:
+    is_jolted = witnesses > 1 and now < _JOLT * usual
+    if is_jolted and witnesses >= _FEWEST_FOR_CUT:
         scene[ELAPSED] = 0
+    return is_jolted
 
 
 @inlined

@@ -46,7 +46,7 @@ from boxwise.runtime.video.state import (
     TAKEN,
     TRACK,
     VIEW_ROWS,
-    Frame,
+    Moment,
     State,
 )
 
@@ -100,13 +100,13 @@ class Followed(NamedTuple):
 
     is_due: bool
     found: ImageBoxes
-    frame: Frame
+    frame: Moment
 
 
 @inlined
-def frame_of(state: State, number: int) -> Frame:
+def moment_of(state: State, number: int) -> Moment:
     at = (number + 1) % len(state.scenes)
-    return Frame(state.marks[at], state.scenes[at], state.tables[at])
+    return Moment(state.marks[at], state.scenes[at], state.tables[at])
 
 
 @inlined
@@ -123,7 +123,7 @@ def _set_scene(before: np.ndarray, scene: np.ndarray, found: ImageBoxes, elapsed
 @step
 def view_of(work: Workspace, state: State, number: int, reach: int) -> np.ndarray:
     """Return a copy of a frame's table, with its scene and with the later frames added."""
-    frame, time, across, down = frame_of(state, number), np.float32(0), np.float32(0), np.float32(0)
+    frame, time, across, down = moment_of(state, number), np.float32(0), np.float32(0), np.float32(0)
     view = empty(work, (VIEW_ROWS, padded(int(frame.scene[COUNT]))), np.float32)
     for row in range(VIEW_ROWS):
         for at in range(0, view.shape[1], WIDTH):
@@ -132,7 +132,7 @@ def view_of(work: Workspace, state: State, number: int, reach: int) -> np.ndarra
             else:
                 store(view, row, at, frame.scene[row - SCENE] if row >= SCENE else np.float32(0))
     for ahead in range(1, reach + 1):
-        later = frame_of(state, number + ahead)
+        later = moment_of(state, number + ahead)
         if not later.scene[ELAPSED]:
             break
         time, across, down = time + later.scene[ELAPSED], across + later.scene[SHIFT_X], down + later.scene[SHIFT_Y]
@@ -183,8 +183,8 @@ def _rescore(
 ) -> None:
     """Change the boxes and scores of `found`, which has a row for each of the frame's columns."""
     before, frame, view = (
-        frame_of(state, number - 1),
-        frame_of(state, number),
+        moment_of(state, number - 1),
+        moment_of(state, number),
         view_of(work, state, number, min(newest - number, rescorer.reach)),
     )
     columns, table = view.shape[1], frame.table
@@ -223,7 +223,7 @@ def _rescore(
 
 @step
 def _given_out(work: Workspace, tracker: Tracker, state: State, number: int, newest: int) -> ImageBoxes:
-    before, frame = frame_of(state, number - 1), frame_of(state, number)
+    before, frame = moment_of(state, number - 1), moment_of(state, number)
     table, count = frame.table, int(frame.scene[COUNT])
     boxes, scores = empty(work, (count, 4), np.float32), empty(work, count, np.float32)
     labels, columns = empty(work, count, np.int32), empty(work, count, np.int64)
@@ -256,13 +256,13 @@ def follow(
         number = clock[LAST_FRAME] + max(step, 1) if number == NEXT_FRAME else number
         gap = number - clock[LAST_FRAME] if newest else 0
         step = 0 if gap <= 0 else min(step, gap) if step else gap
-        before, now, mark = frame_of(state, newest - 1), frame_of(state, newest), used(work)
+        before, now, mark = moment_of(state, newest - 1), moment_of(state, newest), used(work)
         _set_scene(before.scene, now.scene, found, gap / step if 0 < gap <= PATIENCE * step else 0.0)
         link(work, tracker.linker, found, classes[: now.table.shape[1]], before, now)
         now.scene[AGE] = before.scene[AGE] + now.scene[ELAPSED] if now.scene[ELAPSED] else 1
         remember(work, before, now)
         release(work, mark)
-    frame = frame_of(state, due)
+    frame = moment_of(state, due)
     is_due = newest - due >= (0 if number == NO_FRAME else len(state.scenes) - 2)
     if is_due:
         found = _given_out(work, tracker, state, due, newest)

@@ -43,7 +43,7 @@ BOX, FORECAST, PLACE, SPEED, _NUMBERS = accumulate([0, 4, 4, 4, 4])
 ) = range(_NUMBERS, _NUMBERS + 19)
 
 
-class Sums(NamedTuple):
+class SumRows(NamedTuple):
     """Rows of one span's sums. The first eleven give a line through the edges: by time, relative to this box."""
 
     weight: int
@@ -58,9 +58,9 @@ class Sums(NamedTuple):
     frames: int
 
 
-def _sums_from(row: int) -> Sums:
+def _sums_from(row: int) -> SumRows:
     edges = tuple(range(row + 3, row + 7)), tuple(range(row + 7, row + 11))
-    return Sums._make([row, row + 1, row + 2, *edges, *range(row + 11, row + 16)])
+    return SumRows._make([row, row + 1, row + 2, *edges, *range(row + 11, row + 16)])
 
 
 SPAN_SUMS = tuple(_sums_from(SUMS + 16 * at) for at in range(len(SPANS)))
@@ -95,7 +95,7 @@ class State(NamedTuple):
         return self._replace(marks=np.pad(self.marks, more), tables=np.pad(self.tables, more))
 
 
-class Frame(NamedTuple):
+class Moment(NamedTuple):
     """One place in the ring."""
 
     marks: np.ndarray

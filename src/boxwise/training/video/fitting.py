@@ -101,7 +101,7 @@ def _outlook(film: Film, lesson: Lesson, tracker: Tracker, lookahead: int, seed:
     tutor = Tutor(film, truth, tracker, lookahead, clips, seed)
     *by_fold, final = in_threads(tutor.networks, referee.subsets)
     masks = [np.pad(~subset, (0, len(film.own_images) - len(subset))) for subset in referee.subsets[:-1]]
-    shots = [film.shots(_nearest(film.timeline, mask)[1]) for mask in masks]
+    reels = [film.reels(_nearest(film.timeline, mask)[1]) for mask in masks]
 
     def rescorer(networks: tuple[Network, Network], edges: float, scores: float) -> Rescorer:
         scaled = networks[0].scaled(edges), networks[1].scaled(scores)
@@ -110,7 +110,7 @@ def _outlook(film: Film, lesson: Lesson, tracker: Tracker, lookahead: int, seed:
     def held_out(edges: float, scores: float) -> Detections:
         trackers = [tracker._replace(rescorer=rescorer(networks, edges, scores)) for networks in by_fold]
         return film.tracked(
-            [(own, shot, mask) for own, each, mask in zip(trackers, shots, masks, strict=True) for shot in each],
+            [(own, reel, mask) for own, each, mask in zip(trackers, reels, masks, strict=True) for reel in each],
             lookahead,
         )
 

@@ -12,8 +12,8 @@ from boxwise.formats.extras import track_ids
 from boxwise.metrics.matching import match
 from boxwise.ops.geometry import intersection
 from boxwise.runtime.calibration import LIKELY
-from boxwise.runtime.video.film import Film, Shot
-from boxwise.runtime.video.linking import LINK_TERMS, USUAL_LINKER, Linker, Meeting, surroundings
+from boxwise.runtime.video.film import Film, Reel
+from boxwise.runtime.video.linking import LINK_TERMS, USUAL_LINKER, Encounter, Linker, surroundings
 from boxwise.runtime.video.stage import Tracker
 from boxwise.runtime.video.state import BOX, DOUBT, FORECAST, GAP, LAST_SCORE, MISSED, PREVIOUS, SCORE
 from boxwise.training.logistic import logistic_weights
@@ -37,17 +37,17 @@ def fit_linker(film: Film, truth: Truth, tracker: Tracker) -> Linker:
     beside = own[order[1:]] & own[order[:-1]]
     if np.bincount(truth.image_index[objects >= 0], minlength=len(own))[order[1:][beside]].sum() < _FEWEST_LINKS:
         return USUAL_LINKER
-    shots, sample = film.shots(), np.zeros(len(own), bool)
+    reels, sample = film.reels(), np.zeros(len(own), bool)
     sample[order[own[order]][:_MOST_FRAMES]] = True
 
     def learned(agility: float) -> Linker:
         start = USUAL_LINKER._replace(agility=agility)
-        terms, same = _meetings(film.shots(sample), truth, objects, tracker._replace(linker=start))
+        terms, same = _encounters(film.reels(sample), truth, objects, tracker._replace(linker=start))
         weights = logistic_weights(terms, same, start.weights.astype(np.float64), _PRECISION)
         return start._replace(weights=weights.astype(np.float32))
 
     def merit(linker: Linker) -> float:
-        kept = film.tracked([(tracker._replace(linker=linker), shot, own) for shot in shots], 0)
+        kept = film.tracked([(tracker._replace(linker=linker), reel, own) for reel in reels], 0)
         return _association(kept.take(kept.scores >= LIKELY), truth, objects, film.timeline.sequences)
 
     return max([USUAL_LINKER, *in_threads(learned, _AGILITIES)], key=merit)
@@ -57,12 +57,14 @@ def _objects_hit(found: Detections, truth: Truth, objects: np.ndarray) -> np.nda
     return np.append(objects, -1)[match(found, truth).truth_rows]
 
 
-def _meetings(shots: list[Shot], truth: Truth, objects: np.ndarray, tracker: Tracker) -> tuple[np.ndarray, np.ndarray]:
+def _encounters(
+    reels: list[Reel], truth: Truth, objects: np.ndarray, tracker: Tracker
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the terms of pairs of a track and a box that both show some object, and whether it is the same one."""
-    columns, images = in_image_order(traced(shots, tracker, 0), lambda columns, images: images >= 0)
+    columns, images = in_image_order(traced(reels, tracker, 0), lambda columns, images: images >= 0)
     found, before = as_detections(columns, images, columns[SCORE], truth), np.zeros(len(truth.images), np.int64)
-    for shot in shots:
-        before[shot.images[1:]] = shot.images[:-1]
+    for reel in reels:
+        before[reel.images[1:]] = reel.images[:-1]
     previous = np.where(columns[PREVIOUS] < 0, -1, found.offsets[before[images]] + columns[PREVIOUS].astype(np.int64))
     seen, last_seen = columns[MISSED] == 0, np.arange(len(images))
     shown = np.where(seen, _objects_hit(found, truth, objects), -1)
@@ -82,8 +84,8 @@ def _meetings(shots: list[Shot], truth: Truth, objects: np.ndarray, tracker: Tra
     near = intersection(surroundings(box(FORECAST, tracks)), box(BOX, boxes)) > 0
     tracks, boxes = tracks[near], boxes[near]
     track = box(FORECAST, tracks), columns[GAP, tracks], columns[DOUBT, tracks], columns[LAST_SCORE, previous[tracks]]
-    meeting = Meeting(*track, box(BOX, previous[tracks]), box(BOX, boxes), columns[SCORE, boxes])
-    terms = table_of((term for term, _ in LINK_TERMS.values()), len(tracks), meeting)
+    encounter = Encounter(*track, box(BOX, previous[tracks]), box(BOX, boxes), columns[SCORE, boxes])
+    terms = table_of((term for term, _ in LINK_TERMS.values()), len(tracks), encounter)
     return terms, (followed[tracks] == shown[boxes]).astype(np.float64)
 
 

@@ -52,7 +52,7 @@ class Tutor:
         def shown(columns: np.ndarray, images: np.ndarray) -> np.ndarray:
             return wanted[images] & (columns[MISSED] <= MOST_CARRIED) & has_objects[columns[LABEL].astype(np.int64)]
 
-        columns, self._images = in_image_order(traced(film.shots(), tracker, lookahead), shown)
+        columns, self._images = in_image_order(traced(film.reels(), tracker, lookahead), shown)
         it, count = Sighting(columns.__getitem__), len(self._images)
         self._found = as_detections(columns, self._images, it.gain / LOGIT_SCALE, truth)
         self._sequences, self._sides = film.timeline.sequences[self._images], np.stack(it.sides, axis=1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from boxwise.data.detections import Detections, Truth
-from boxwise.runtime.video.film import Shot
+from boxwise.runtime.video.film import Reel
 from boxwise.runtime.video.follower import Follower
 from boxwise.runtime.video.stage import Tracker
 from boxwise.runtime.video.state import BOX, LABEL
@@ -15,9 +15,9 @@ from boxwise.runtime.video.state import BOX, LABEL
 _FRAMES_AT_ONCE = 256
 
 
-def traced(shots: Iterable[Shot], tracker: Tracker, lookahead: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def traced(reels: Iterable[Reel], tracker: Tracker, lookahead: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield pieces of the frames' columns in time order, with each column's image."""
-    for images, frames in shots:
+    for images, frames in reels:
         follower, given = Follower(tracker, lookahead), 0
         for start in range(0, len(images) + _FRAMES_AT_ONCE, _FRAMES_AT_ONCE):
             piece = frames.span(start, start + _FRAMES_AT_ONCE) if start < len(images) else follower.ending()
