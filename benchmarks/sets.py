@@ -76,7 +76,7 @@ def copied(found, truth, images, times):
     return boxwise.pair(*(replace(part, images=names, boxes=rng.normal(part.boxes, 1)) for part in parts))
 
 
-def print_tables(description, tables):
+def print_tables(description, tables, usual=(*SETS, *COPIES)):
     """Run a benchmark's command line. Each table is a function from an experiment to its rows, and a header."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path)
@@ -85,7 +85,7 @@ def print_tables(description, tables):
     parser.add_argument("--models", type=Path, help="A folder that keeps fitted models. Empty it to fit them anew.")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", boxwise.BoxwiseWarning)
-    runs = [Experiment(arguments.data, name, arguments.models) for name in arguments.set or [*SETS, *COPIES]]
+    runs = [Experiment(arguments.data, name, arguments.models) for name in arguments.set or usual]
     for table in arguments.table or tables:
         rows, header = tables[table]
         print(f"\n| Set | {header} |\n|---|{'---|' * (header.count('|') + 1)}")

@@ -41,7 +41,7 @@ WEAKEST_TRACK = 0.03
 # A lost track keeps its id for this many frames at most, and for so many for each sure box that it had.
 PATIENCE, _PATIENCE_PER_BOX = 30.0, 3.0
 # So many frames after its last box, a track may still be shown.
-MOST_CARRIED = 8
+MOST_CARRIED = 20
 # A track looks for its box up to this share of its size away, and remembers so many.
 _MARGIN, _MOST_CANDIDATES = 0.5, 4
 # Rivals have had their pick by then, so even an unlikely box is better than a new track.

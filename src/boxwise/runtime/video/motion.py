@@ -38,7 +38,7 @@ _SPEED_KEPT = 0.97
 _LEAST_SCORE = 0.2
 # Sure tracks and boxes that agree less than this share of what they used to may show a cut, or a sharp turn.
 _JOLT = 0.35
-_FEWEST_FOR_CUT = 6
+_FEWEST_FOR_JOLT, _FEWEST_FOR_CUT = 3, 6
 
 
 @step
@@ -109,7 +109,7 @@ def follow_camera(
     witnesses, usual = min(tracks, boxes), before.scene[STEADINESS] if scene[ELAPSED] else 0.0
     now = min(agreement / witnesses, 1.0) if witnesses else usual
     scene[STEADINESS] = usual + (now - usual) * (witnesses / (witnesses + 20) if usual else 1.0)
-    is_jolted = witnesses > 1 and now < _JOLT * usual
+    is_jolted = witnesses >= _FEWEST_FOR_JOLT and now < _JOLT * usual
     if is_jolted and witnesses >= _FEWEST_FOR_CUT:
         scene[ELAPSED] = 0
     return is_jolted

@@ -204,7 +204,7 @@ def _rescore(
     for at in range(len(found.scores)):
         gain, previous = view[HELD_GAIN, at], int(table[PREVIOUS, at])
         slack = trust * rescorer.slack * max(1 - abs(gain - _SLACK_MIDDLE) / _SLACK_REACH, 0)
-        held = before.table[HELD_GAIN, previous] if previous >= 0 else gain
+        held = before.table[HELD_GAIN, previous] if previous >= 0 else gain - slack
         table[HELD_GAIN, at] = min(max(held, gain - slack), gain + slack)
     scores = calibrated(work, table[HELD_GAIN, : len(found.scores)], rescorer.knots)
     for at in range(len(found.scores)):
