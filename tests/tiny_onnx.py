@@ -156,6 +156,23 @@ def yolov6(box, shares):
     return {"outputs": table(84, [centred(box), 1, 0, 0.8, 0], [30, 30, 9, 9, 1, 1e-4, 0, 0])}
 
 
+def on_grid(box, rows=84, last=0, as_centres=False):
+    """Return a dense head's rows of a box, a score and `last`: the dog, and then weak boxes all over the input."""
+    places = np.indices((8, 8)).reshape(2, -1).T * 8.0
+    boxes = [box, *np.resize(np.hstack([places - 6, places + 14]), (rows - 1, 4))]
+    rest = table(rows, [0.8, 1], [1e-4, last])
+    return np.hstack([[centred(box) for box in boxes] if as_centres else boxes, rest])
+
+
+def deepstream(box, shares, **options):
+    return {"output": on_grid(box, **options)}
+
+
+def deepstream_apart(box, shares, as_centres=True):
+    rows = on_grid(box, last=2, as_centres=as_centres)
+    return {"boxes": rows[:, :4], "scores": rows[:, 4:5], "classes": rows[:, 5:]}
+
+
 def picture(size, box):
     """Return a green image with a red rectangle."""
     image = Image.new("RGB", size, (0, 90, 0))

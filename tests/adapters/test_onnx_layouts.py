@@ -6,9 +6,12 @@ import pytest
 from tiny_onnx import (
     NAMES,
     centred,
+    deepstream,
+    deepstream_apart,
     detr,
     end_to_end,
     export,
+    on_grid,
     picture,
     rf_detr,
     rt_detr_rows,
@@ -58,6 +61,12 @@ def assert_finds_the_dog(detector, label=1):
         (detr, "detr"),
         (yolov9, "yolov8"),
         (yolo_nas, "yolo-nas"),
+        (deepstream, "deepstream"),
+        (partial(deepstream, last=2), "deepstream"),
+        (partial(deepstream, rows=252, last=1), "deepstream"),
+        (partial(deepstream, rows=252, as_centres=True), "deepstream"),
+        (deepstream_apart, "deepstream"),
+        (partial(deepstream_apart, as_centres=False), "deepstream"),
     ],
 )
 def test_each_layout_is_recognised(tmp_path, outputs, layout, metadata):
@@ -102,9 +111,17 @@ def test_keypoints_are_not_read_as_classes(tmp_path):
 @pytest.mark.parametrize("metadata", [{}, {"names": {0: "dog"}}])
 def test_six_columns_of_a_one_class_yolov5_are_not_end_to_end(tmp_path, metadata):
     def one_class(box, shares):
-        return {"output0": table(252, [centred(box), 0.8, 1], [5, 5, 20, 20, 1e-4, 1])}
+        return {"output0": on_grid(box, 252, 1, as_centres=True)}
 
     assert_finds_the_dog(Detector(export(tmp_path / "d.onnx", one_class, **metadata)), label=0)
+
+
+def test_centres_and_a_column_of_ones_may_be_deepstreams_or_a_one_class_yolov5s(tmp_path):
+    path = export(tmp_path / "d.onnx", partial(deepstream, rows=252, last=1, as_centres=True))
+    with pytest.raises(BoxwiseError, match="layout='deepstream' or layout='yolov5'"):
+        Detector(path)
+    assert_finds_the_dog(Detector(path, layout="deepstream"))
+    assert_finds_the_dog(Detector(path, names=["dog"]), label=0)
 
 
 def test_a_doubtful_layout_is_settled_by_names_or_by_asking(tmp_path):
@@ -188,12 +205,27 @@ def test_rf_detr_says_its_classes_and_pixels_and_has_a_no_object_logit(tmp_path)
         Detector(export(tmp_path / "d.onnx", rf_detr, rfdetr_inference="{}"))
 
 
-def test_an_older_rf_detr_is_read_by_its_count_of_classes(tmp_path):
-    path = export(tmp_path / "d.onnx", rf_detr)
+@pytest.mark.parametrize(("names", "label"), [(["pets", "cat", "dog"], 2), (["dog", "cat", "unused"], 0)])
+def test_an_rf_detr_without_metadata_keeps_every_logit_and_no_offset_is_guessed(tmp_path, names, label):
+    def outputs(box, shares):
+        return rf_detr(box, shares) | {"labels": table(10, np.roll([np.log(4), -9, -9], label), [-9, -9, -9])}
+
+    path = export(tmp_path / "d.onnx", outputs)
+    assert_finds_the_dog(Detector(path), label)
+    assert_finds_the_dog(Detector(path, names=names), label)
+    assert_finds_the_dog(Detector(path, names={1: "cat", 2: "dog"}), label)
+    with pytest.raises(BoxwiseError, match=r"3 logits for 2 class names.*Give 3 names"):
+        Detector(path, names=["cat", "dog"])
+
+
+def test_other_names_do_not_shift_the_ids_in_rf_detrs_metadata(tmp_path):
+    entry = {"input_shape": [1, 3, 64, 64], "means": [0.5] * 3, "stds": [0.5] * 3, "class_names": ["a", "b", "c"]}
+    path = export(tmp_path / "d.onnx", rf_detr, rfdetr_inference=json.dumps(entry))
     assert_finds_the_dog(Detector(path, names=NAMES))
-    assert 3 in Detector(path, names=[*NAMES.values(), "fox"])(picture((128, 64), BOX)).classes
-    with pytest.warns(BoxwiseWarning, match="no object"):
-        assert_finds_the_dog(Detector(path))
+    export(path, rf_detr, rfdetr_inference=json.dumps(entry | {"class_id_to_name": {1: "a", 2: "b", 3: "c"}}))
+    assert 3 in Detector(path)(picture((128, 64), BOX)).classes
+    with pytest.raises(BoxwiseError, match="which logit is unused"):
+        Detector(path, names=NAMES)
 
 
 def in_shares(box, shares):

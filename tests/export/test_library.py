@@ -60,7 +60,7 @@ def raw_boxes(detector, convert):
     ("outputs", "options"),
     [
         *((outputs, {}) for outputs in (tiny.yolov8, tiny.transposed, tiny.yolov5, tiny.end_to_end, tiny.yolo_nas)),
-        (tiny.with_masks(tiny.yolov8), {}),
+        *((outputs, {}) for outputs in (tiny.with_masks(tiny.yolov8), tiny.deepstream, tiny.deepstream_apart)),
         (tiny.yolox, {"colours": "bgr-255"}),
         (tiny.rt_detr_scores, {"layout": "ultralytics-rt-detr"}),
         (tiny.detr, {"layout": "detr"}),

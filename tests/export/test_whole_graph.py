@@ -43,6 +43,10 @@ def assert_detects_alike(photos, whole, detector, model, **reading):
     assert ours.scores == pytest.approx(theirs.scores, abs=1e-3)
 
 
+def last_logit_is_the_dog(box, shares):
+    return tiny.rf_detr(box, shares) | {"labels": tiny.table(10, [-9, -9, np.log(4)], [-9, -9, -9])}
+
+
 def fed(detector, *images):
     return {"images": np.stack([Detector(detector).preparation(np.array(image))[0] for image in images])}
 
@@ -54,6 +58,9 @@ def fed(detector, *images):
         (tiny.end_to_end, {"dtype": np.float16}),
         (tiny.yolov9, {"shape": (1, 3, 64, 96)}),
         (tiny.yolo_nas, {}),
+        (tiny.deepstream, {}),
+        (tiny.deepstream_apart, {}),
+        (last_logit_is_the_dog, {"names": {0: "pets", 1: "cat", 2: "dog"}}),
         (tiny.yolox, {"colours": "bgr-255"}),
         (tiny.rt_detr_rows, {}),
         (tiny.detr, {"inputs": [("pixel_mask", ("batch", 64, 64))]}),

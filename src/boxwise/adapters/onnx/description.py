@@ -27,6 +27,7 @@ class Description:
 
     Attributes:
         keypoint_columns: how many columns of a pose model's output follow the class scores.
+        stated_classes: how many of an RF-DETR's logits its metadata gives to classes.
         model_type: transformers' name for the architecture.
         preparation: what `preprocessor_config.json` or RF-DETR's metadata asks for.
         has_dino_backbone: it is one of DEIMv2's larger models, which take ImageNet's normalisation.
@@ -39,6 +40,7 @@ class Description:
     end_to_end: bool = False
     has_nms: bool = False
     is_rt_detr: bool = False
+    stated_classes: int = 0
     model_type: str = ""
     preparation: Preparation | None = None
     has_dino_backbone: bool = False
@@ -112,8 +114,10 @@ def _from_rf_detr(path: Path, text: str) -> Description:
         ) from error
     canvas = (given.input_shape[3], given.input_shape[2])
     colours = Colours(given.pixel_scale, given.means, given.stds)
+    names = given.class_id_to_name or dict(enumerate(given.class_names))
     return Description(
-        names=given.class_id_to_name or dict(enumerate(given.class_names)),
+        names=names,
+        stated_classes=max(names, default=-1) + 1,
         size=canvas,
         preparation=Preparation(canvas, "stretched", colours, smoothed=given.resize_antialias),
     )

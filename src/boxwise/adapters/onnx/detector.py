@@ -162,6 +162,9 @@ def _origin(layout: OutputLayout, told: description.Description) -> Origin:
     side = None if layout.preparation.placing == "proportional" else max(layout.preparation.canvas)
     if "detr" in layout.name:
         return Origin("detr", "nms-free", side)
+    if layout.name == "deepstream":
+        # It wraps detectors of many families.
+        return Origin(input_size=side)
     if layout.name == "end-to-end":
         return Origin("yolo", "nms" if told.has_nms else "nms-free" if told.end_to_end else None, side)
     return Origin("yolo" if layout.name == "yolov8" else layout.name, "raw", side)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from boxwise._support.errors import BoxwiseError, warn
-from boxwise._support.settings import either, setting
+from boxwise._support.errors import BoxwiseError
+from boxwise._support.settings import setting
 from boxwise.adapters import heads
 from boxwise.adapters.onnx.description import DETR_EDGES, Description
 from boxwise.adapters.onnx.forms.base import OutputLayout, unknown_layout
@@ -20,8 +20,6 @@ _UNNORMALISED_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
 _RF_DETR_OUTPUTS = ("dets", "labels")
 # The names of the box and logit outputs in transformers, in DETR's own code, and in RF-DETR.
 _QUERY_OUTPUTS = (("pred_boxes", "logits"), ("pred_boxes", "pred_logits"), _RF_DETR_OUTPUTS)
-# RF-DETR's COCO weights have a logit for each of COCO's ids, 0 to 90, and none for "no object".
-_COCO_IDS = 91
 _PLAIN = Preparation((640, 640), "stretched", smoothed=True)
 _NORMALISED = Preparation(DETR_EDGES, "proportional", COLOURS["imagenet"], smoothed=True)
 
@@ -50,7 +48,7 @@ def _all_queries(outputs: Outputs, ports: tuple[str, str], told: Description, as
         raise unknown_layout(outputs)
     is_rf_detr = ports == _RF_DETR_OUTPUTS
     name = asked or ("deformable-detr" if is_rf_detr else _family(logits, told))
-    classes = logits.shape[1] - (name == "detr" or _ends_in_no_object(logits.shape[1], told, is_rf_detr))
+    classes = logits.shape[1] - (name == "detr" or (is_rf_detr and _ends_in_no_object(logits.shape[1], told)))
 
     def read(found: Outputs) -> Proposals:
         if name == "detr":
@@ -61,14 +59,20 @@ def _all_queries(outputs: Outputs, ports: tuple[str, str], told: Description, as
     return OutputLayout(name, usual, read, classes, in_shares=True)
 
 
-def _ends_in_no_object(logits: int, told: Description, is_rf_detr: bool) -> bool:
-    """Say whether a model that judges each class alone has a last logit that stands for no class."""
-    if told.names or not is_rf_detr or logits in (1, _COCO_IDS):
-        return is_rf_detr and bool(told.names) and logits == max(told.names) + 2
-    warn(
-        f'This RF-DETR has no class names, so the last of its {logits} logits is taken for "no object". '
-        f"Give its classes with {either('names=', 'boxwise detect --class-names')} to be sure."
-    )
+def _ends_in_no_object(logits: int, told: Description) -> bool:
+    """Say whether an RF-DETR's last logit stands for no class.
+
+    Its spare logit is the first or the last, by its version and its data set, and only metadata says which. Keeping
+    that logit costs a few weak boxes, since training only ever pushes it down.
+    """
+    if not told.names or logits != max(told.names) + 2:
+        return False
+    if told.stated_classes != logits - 1:
+        raise BoxwiseError(
+            f"it has {logits} logits for {logits - 1} class names, and does not say which logit is unused. Give "
+            f"{logits} names, one for each category id from 0. For RF-DETR up to 1.4.1 and a COCO data set from "
+            'Roboflow, add a name such as "unused" before the others; for later versions, add it after them.'
+        )
     return True
 
 

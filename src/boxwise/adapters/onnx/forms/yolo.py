@@ -16,7 +16,7 @@ from boxwise.adapters.onnx.session import Outputs
 from boxwise.adapters.raw import Proposals
 from boxwise.data.scales import are_probabilities
 
-NAMES = ("yolov5", "yolov8", "yolox", "yolo-nas", "end-to-end", "ultralytics-rt-detr")
+NAMES = ("yolov5", "yolov8", "yolox", "yolo-nas", "end-to-end", "ultralytics-rt-detr", "deepstream")
 
 # Shares of the image stay below this. Pixels do not.
 _FEWEST_PIXELS = 8
@@ -24,6 +24,8 @@ _FEWEST_PIXELS = 8
 _MOST_QUERIES = 1000
 # On a blank image, plain class scores stay below this at most anchors. Scores given an object do not.
 _BLANK_SCORE = 0.005
+# DeepStream-Yolo's outputs from June 2023 to November 2024. Before and since, it joins them into one.
+_DEEPSTREAM_APART, _DEEPSTREAM_JOINED = ("boxes", "scores", "classes"), "output"
 
 
 def recognise(outputs: Outputs, told: Description, usual: Preparation, asked: str | None) -> OutputLayout:
@@ -32,7 +34,7 @@ def recognise(outputs: Outputs, told: Description, usual: Preparation, asked: st
     tables = {name: output for name, output in outputs.items() if output.ndim == 2 and output.size}
     known = max(told.names, default=-1) + 1
     wanted = asked or ("ultralytics-rt-detr" if told.is_rt_detr else "end-to-end" if told.end_to_end else None)
-    readings = _split_readings(tables, known, usual)
+    readings = _split_readings(tables, known, usual) or _deepstream_apart(tables, known, usual)
     if not readings and len({table.shape for table in tables.values()}) == 1:
         # YOLOv9 gives the heads that help in training first, and its own scripts take the last.
         port = list(tables)[-1]
@@ -69,6 +71,22 @@ def _split_readings(tables: Outputs, known: int, usual: Preparation) -> list[Out
     ]
 
 
+def _deepstream_apart(tables: Outputs, known: int, usual: Preparation) -> list[OutputLayout]:
+    if tables.keys() != {*_DEEPSTREAM_APART}:
+        return []
+    boxes, scores, classes = (tables[name] for name in _DEEPSTREAM_APART)
+    shaped = boxes.shape[1] == 4 and scores.shape == classes.shape == (len(boxes), 1)
+    if not (shaped and _are_pixels(boxes) and are_probabilities(scores) and _are_class_ids(classes, known)):
+        return []
+    # Each family's boxes are passed on as they are.
+    centred = not _are_corners(boxes)
+
+    def read(found: Outputs) -> Proposals:
+        return Proposals(found["boxes"], centred, found["scores"][:, 0], found["classes"][:, 0])
+
+    return [OutputLayout("deepstream", usual, read, known)]
+
+
 def _table_readings(table: np.ndarray, port: str, trailing: int, known: int, usual: Preparation) -> list[OutputLayout]:
     """Return every layout that the table's shape and values allow, the more particular first."""
     readings = []
@@ -91,8 +109,11 @@ def _table_readings(table: np.ndarray, port: str, trailing: int, known: int, usu
             add(name, lambda output: read(output, classes), classes)
 
     if table.shape[1] == 6 + trailing and are_probabilities(table[:, 4]) and _are_class_ids(table[:, 5], known):
-        if _are_corners(table):
+        if corners := _are_corners(table):
             add("end-to-end", heads.labelled, known)
+        # Where scores are rounded to 0, a last column of zeros may be scores too.
+        if corners or (port == _DEEPSTREAM_JOINED and table[:, 4].all()):
+            add("deepstream", lambda output: heads.labelled(output, centred=not corners), known)
         add("ultralytics-rt-detr", lambda output: heads.labelled(output, centred=True), known)
     # Without class names, only the longer axis can be taken for the anchors.
     if known or table.shape[1] >= table.shape[0]:
@@ -116,6 +137,11 @@ def _likeliest(
 ) -> list[OutputLayout]:
     """Settle between readings by the count of rows: YOLOv8 and YOLOX have one for each grid cell, YOLOv5 three."""
     by_row, by_column, by_threes = (_strides_of(count, usual) for count in (*table.shape, len(table) / 3))
+    labelled = [reading for reading in readings if reading.name == "deepstream"]
+    if labelled and (by_row or by_threes or len(table) > _MOST_QUERIES or not _are_corners(table)):
+        # Centred boxes and a last column of ones also fit a YOLOv5 of one class.
+        doubtful = by_threes and np.all(table[:, 5] == 1) and not _are_corners(table)
+        return labelled + [reading for reading in readings if doubtful and reading.name == "yolov5"]
     if by_row or by_column or by_threes:
         dense = [reading for reading in readings if reading.name in ("yolov5", "yolov8", "yolox")]
         readings = dense if dense or len(table) > _MOST_QUERIES else readings
