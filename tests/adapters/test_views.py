@@ -84,7 +84,8 @@ def test_a_model_remembers_its_views(folder, cli):
     assert raw.origin.views == model.sources.views
     np.testing.assert_array_equal(model.apply(raw).boxes, kept.boxes)
     first = f"images/val/{kept.images.names[0]}"
-    np.testing.assert_array_equal(Viewer("d.onnx", "m.boxwise")(first).boxes, kept.boxes[kept.rows_of(0)])
+    np.testing.assert_array_equal((seen := Viewer("d.onnx", "m.boxwise")(first)).boxes, kept.boxes[kept.rows_of(0)])
+    assert len(seen) == kept.counts[0] and len(seen.take(np.arange(0))) == 0
 
     truth, plain = boxwise.read_truth("data.yaml"), detect("d.onnx", "data.yaml", model=model, views="none")
     assert boxwise.evaluate(kept, truth).ap > boxwise.evaluate(plain, truth).ap + 0.1

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from boxwise import BoxwiseError
+from boxwise import BoxwiseError, BoxwiseWarning
+from boxwise.adapters.finder import as_rgb
 from boxwise.formats import images
 
 
@@ -16,6 +17,9 @@ def test_an_image_is_opened_and_measured_upright(tmp_path, suffix):
     upright = images.open_image(file)
     assert (images.image_size(file), upright.shape) == ((16, 48), (48, 16, 3))
     assert upright[:16].min() > 240 and upright[-16:].max() < 15
+    with Image.open(file) as opened:
+        for _ in range(2):
+            np.testing.assert_array_equal(as_rgb(opened), upright)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +36,36 @@ def test_an_image_is_opened_and_measured_upright(tmp_path, suffix):
 def test_every_mode_becomes_8_bit_rgb(tmp_path, mode, colour):
     Image.new(mode, (3, 2), colour).save(tmp_path / "a.tif")
     np.testing.assert_array_equal(images.open_image(tmp_path / "a.tif"), np.full((2, 3, 3), 128, np.uint8), strict=True)
+
+
+RAMP = np.arange(256).reshape(8, 32)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("values", [np.uint16(RAMP * 257), np.float32(RAMP), np.float32((RAMP + 0.5) / 255).clip(0, 1)])
+def test_a_deep_image_that_fills_its_range_is_not_stretched(tmp_path, values):
+    Image.fromarray(values[2:]).save(tmp_path / "a.tif")
+    for given in (tmp_path / "a.tif", Image.fromarray(values[2:])):
+        np.testing.assert_array_equal(as_rgb(given)[..., 0], RAMP[2:])
+
+
+@pytest.mark.parametrize(
+    ("values", "dead"),
+    [
+        (np.uint16(RAMP + 1), 0),
+        (np.uint16(7000 + 4 * RAMP), 0),
+        (np.uint16(29000 + 8 * RAMP), 65535),
+        (np.int32(1000 * RAMP + 1), 0),
+        (np.float32(280 + RAMP / 10), np.nan),
+        (np.float32(RAMP / 3 - 20.1), np.inf),
+    ],
+)
+def test_raw_thermal_values_are_stretched_with_a_warning(tmp_path, values, dead):
+    values = np.vstack([values, np.full_like(values[:1], dead)])
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    for given in (tmp_path / "a.tif", Image.fromarray(values)):
+        with pytest.warns(BoxwiseWarning, match="raw thermal"):
+            assert as_rgb(given)[:-1, :, 0] == pytest.approx(RAMP, abs=1)
 
 
 def test_listing_skips_hidden_files_and_other_kinds(tmp_path):

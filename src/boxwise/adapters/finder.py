@@ -13,7 +13,7 @@ from boxwise.adapters.classes import ClassNames, catalog_of, names_by_id
 from boxwise.adapters.raw import RawBoxes, Size
 from boxwise.data.detections import Catalog
 from boxwise.data.origin import Origin
-from boxwise.formats.images import open_image
+from boxwise.formats.images import open_image, upright_rgb
 
 MAX_INPUT_SIDE = 16_384
 
@@ -57,7 +57,7 @@ class BoxFinder(ABC):
 def as_rgb(image: AnyPath | Image | np.ndarray) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         return open_image(image)
-    pixels = np.asarray(image.convert("RGB") if isinstance(image, Image) else image)
+    pixels = upright_rgb(image.copy(), "A Pillow image") if isinstance(image, Image) else np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
         raise BoxwiseError(f"The image is {pixels.dtype} of shape {pixels.shape}. Give height × width × 3 uint8 RGB.")
     return pixels

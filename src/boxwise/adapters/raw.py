@@ -1,7 +1,8 @@
 """What a raw box is. Every adapter goes through here, so a model is given what it was fitted on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -57,15 +58,7 @@ class Proposals(NamedTuple):
         return self.boxes, self.scores, self.objectness, self.classes
 
 
-class RawBoxes(NamedTuple):
-    """One image's boxes, best first.
-
-    Attributes:
-        rows: the anchor or query that each box came from.
-        size: the image's width and height, once the boxes are in its pixels.
-        sources, windows: each box's view by name, and the part of the image that it showed, if there were several.
-    """
-
+class _RawColumns(NamedTuple):
     boxes: np.ndarray
     scores: np.ndarray
     classes: np.ndarray
@@ -73,6 +66,26 @@ class RawBoxes(NamedTuple):
     size: Size = (0, 0)
     sources: np.ndarray | None = None
     windows: np.ndarray | None = None
+
+
+class RawBoxes(_RawColumns):
+    """One image's `boxes`, `scores` and `classes`, best first. Its `len` is the number of boxes.
+
+    Attributes:
+        rows: the anchor or query that each box came from.
+        size: the image's width and height, once the boxes are in its pixels.
+        sources, windows: each box's view by name, and the part of the image that it showed, if there were several.
+    """
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    # A named tuple's own version relies on its length.
+    @classmethod
+    def _make(cls, columns: Iterable[Any]) -> "RawBoxes":  # type: ignore[override]
+        return cls(*columns)
 
     def take(self, chosen: np.ndarray) -> "RawBoxes":
         return RawBoxes._make(column[chosen] if isinstance(column, np.ndarray) else column for column in self)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boxwise._support.errors import BoxwiseError
+from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
 from boxwise.pairing.names import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 
@@ -21,6 +21,8 @@ MAX_PIXELS = 175_000_000
 _DECODERS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
 _ORIENTATION_TAG = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
+# With fewer of the 256 levels, an image looks blank. Thermal cameras' raw counts fill about ten.
+_FEWEST_LEVELS = 32
 
 
 def files_under(folder: AnyPath, suffixes: Sequence[str]) -> list[str]:
@@ -87,14 +89,36 @@ def image_sizes(paths: Sequence[AnyPath]) -> np.ndarray:
 
 def open_image(path: AnyPath) -> np.ndarray:
     """Return an image as upright (height, width, 3) uint8 RGB. Transparency is dropped, as OpenCV drops it."""
+    with _opened(path) as image:
+        return upright_rgb(image, f"An image in {Path(path).absolute().parent}")
+
+
+def upright_rgb(image: "Image", what: str) -> np.ndarray:
+    """As `open_image`, for a Pillow image, which this changes. A warning calls it `what`."""
     from PIL import ImageOps
 
-    with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        if not image.mode.startswith(("I", "F")):
-            image.info.pop("transparency", None)
-            return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-        # Pillow's own conversion clips deep grey images at 255.
-        grey = np.nan_to_num(np.asarray(image, np.float32))
-        scale = 1 / 256 if image.mode != "F" else 255 if grey.max() <= 1 else 1
-        return np.repeat((grey * scale).clip(0, 255).astype(np.uint8)[..., None], 3, axis=2)
+    ImageOps.exif_transpose(image, in_place=True)
+    # Pillow's own conversion clips deep grey images at 255.
+    if image.mode.startswith(("I", "F")):
+        return np.repeat(_in_8_bits(np.asarray(image), what)[..., None], 3, axis=2)
+    image.info.pop("transparency", None)
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _in_8_bits(grey: np.ndarray, what: str) -> np.ndarray:
+    """Keep the upper 8 of 16 bits, as OpenCV does, or floats from 0 to 1 or 255. Stretch what that would ruin."""
+    known = grey[np.isfinite(grey)]
+    scale = 1 / 256 if grey.dtype.kind != "f" else 255 if known.max(initial=0) <= 1 else 1
+    # Dead pixels and borders without data lie at the ends of the 16 bits.
+    inner = known[(known != 0) & (known != 65535)]
+    low, high = next(((float(x.min()), float(x.max())) for x in (inner, known) if x.size and x.min() < x.max()), (0, 0))
+    if low == high or (-1 < low * scale <= high * scale - _FEWEST_LEVELS and high * scale < 256):
+        low = 0
+    else:
+        scale = 255 / (high - low)
+        warn(
+            f"{what} has 16- or 32-bit values that would be blank or clipped in 8 bits, as raw thermal images are. "
+            "Each such image is stretched from its lowest to its highest value. "
+            "If the detector was trained on another conversion, convert the images that way first."
+        )
+    return np.nan_to_num((grey.astype(np.float32) - low) * scale).clip(0, 255).astype(np.uint8)
