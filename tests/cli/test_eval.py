@@ -1,5 +1,6 @@
 import csv
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -121,3 +122,13 @@ def test_mistakes_and_pictures_replace_no_input(cli, files, tmp_path):
         refused = cli("eval", *files, option, path)
         assert refused.status == 2 and words in refused.err
     assert not list(tmp_path.iterdir())
+
+
+def test_without_trackeval_the_other_figures_come_with_what_to_install(cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "trackeval", None)
+    for name, last in {"found.csv": "score", "truth.csv": "iscrowd"}.items():
+        rows = [f"lane_{frame}.jpg,cat,10,10,50,50,4,{0.9 if last == 'score' else 0}" for frame in (1, 2)]
+        (tmp_path / name).write_text("\n".join([f"image,class,x1,y1,x2,y2,track_id,{last}", *rows]))
+    done = cli("eval", tmp_path / "found.csv", tmp_path / "truth.csv", "--json")
+    assert json.loads(done.out)["AP"] == 1 and "HOTA" not in done.out
+    assert done.err.count("\n") == 1 and 'pip install ".[hota]"' in done.err

@@ -36,7 +36,9 @@ def command(
     pooled: Annotated[bool, typer.Option("--pooled", help="Add the AP of all classes in one ranking.")] = False,
     per_image: Annotated[bool, typer.Option("--per-image", help="Add the mean of each image's own AP.")] = False,
     f1: Annotated[bool, typer.Option("--f1", help="Add precision, recall and F1 at the best score threshold.")] = False,
-    threshold: Annotated[float | None, typer.Option(metavar="S", help="Add them at this threshold too.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="S", help="Add them at this threshold too, and score tracks there.")
+    ] = None,
     confusion: Annotated[
         bool, typer.Option("--confusion", help="Add the confusion matrix, at --threshold or else the best one.")
     ] = False,
@@ -59,7 +61,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with figures from 0 to 1.")] = False,
     scheduler: Scheduler = None,
 ) -> None:
-    """Score detections against the truth, as pycocotools or PASCAL VOC does."""
+    """Score detections against the truth, as pycocotools or PASCAL VOC does, and tracks as TrackEval does."""
     from boxwise._support.files import refuse_overwrite
     from boxwise.stream import evaluate_file
 

@@ -42,6 +42,8 @@ def print_evaluation(
 
 
 def _meaning(name: str, result: "Evaluation", ranges: dict[str, tuple[float, float]]) -> str:
+    if name in ("HOTA", "IDF1", "MOTA") and result.point:
+        return f"tracks, of boxes from {_threshold(result.point)}"
     if name == "AP":
         ious = list(result.iou_ap)
         return f"IoU {ious[0]:g}" if len(ious) == 1 else f"IoU {ious[0]:g} to {ious[-1]:g}"

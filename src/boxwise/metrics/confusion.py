@@ -9,6 +9,7 @@ import numpy as np
 from boxwise.data.detections import Detections, Truth
 from boxwise.metrics.criteria import Criteria
 from boxwise.metrics.matching import match
+from boxwise.metrics.tracks import FrameOverlaps
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class ThresholdCounts:
     hits: np.ndarray
     cells: Counter[tuple[int, int]]
     mistakes: tuple[Any, ...]
+    frames: tuple[FrameOverlaps, ...]
 
     def __add__(self, other: "ThresholdCounts") -> "ThresholdCounts":
         return ThresholdCounts(**{name: ours + getattr(other, name) for name, ours in vars(self).items()})

@@ -21,6 +21,7 @@ from boxwise.metrics.matching import COCO_MAX_BOXES, Matches, counted_objects, m
 from boxwise.metrics.ordering import best_first_in_images, best_first_overall, grouped
 from boxwise.metrics.ranking import RECALL_LEVELS, average_precisions, mean_over_classes
 from boxwise.metrics.result import Evaluation
+from boxwise.metrics.tracks import can_score_tracks, frame_overlaps, has_ids, track_figures
 from boxwise.runtime.operating import Curve, OperatingPoint
 
 _WORTH_THREADS = 50_000
@@ -71,6 +72,7 @@ class Scoring:
     confusion: bool = False
     mistakes: bool = False
     criteria: Criteria = COCO
+    tracks: bool = False
 
     @classmethod
     def of(cls, *, iou: float | Sequence[float] | None = None, sizes: Sizes | None = None, **options: Any) -> "Scoring":
@@ -95,7 +97,11 @@ class Scoring:
 
     @property
     def wants_curve(self) -> bool:
-        return self.f1 or self.confusion or self.mistakes or self.threshold is not None
+        return self.f1 or self.confusion or self.mistakes or self.tracks or self.threshold is not None
+
+    def for_ids(self, boxes_have_ids: bool, truth: Truth) -> "Scoring":
+        """Add the figures of tracking, where both sides have track ids."""
+        return replace(self, tracks=boxes_have_ids and can_score_tracks(truth))
 
     def match(self, found: Detections, truth: Truth) -> Matches:
         return match(found, truth, max_boxes=self.cap, voc=not self.is_coco, criteria=self.criteria)
@@ -193,12 +199,13 @@ class Scoring:
         missed[matches.truth_rows[hit]] = False
         boxes, hits = (np.bincount(found.labels[rows], minlength=len(found.classes)) for rows in (shown, hit))
         cells = confused(hits, found.take(shown & ~hit), truth.take(missed), iou) if self.confusion else Counter()
+        frames = tuple(frame_overlaps(found, truth, counted[:, 0], threshold)) if self.tracks else ()
         if not self.mistakes:
-            return ThresholdCounts(boxes, hits, cells, ())
+            return ThresholdCounts(boxes, hits, cells, (), frames)
         from boxwise.metrics.mistakes import mistake_rows
 
         errors = replace(errors_by_kind(found, truth, matches, min_score=threshold, iou=iou), missed=missed)
-        return ThresholdCounts(boxes, hits, cells, (mistake_rows(found, truth, errors),))
+        return ThresholdCounts(boxes, hits, cells, (mistake_rows(found, truth, errors),), frames)
 
     def with_curve(
         self,
@@ -222,6 +229,7 @@ class Scoring:
         boxes, hits = int(counts.boxes.sum()), int(counts.hits.sum())
         return replace(
             result,
+            figures=result.figures | (track_figures(counts.frames) if self.tracks else {}),
             curve=curve,
             best=best,
             point=OperatingPoint.of(threshold, boxes, hits, curve.objects),
@@ -241,7 +249,7 @@ class Scoring:
 
     def evaluate(self, found: Detections, truth: Truth) -> Evaluation:
         """Score paired detections."""
-        return self.in_passes(lambda scoring: scoring._evaluate_once(found, truth))
+        return self.for_ids(has_ids(found), truth).in_passes(lambda scoring: scoring._evaluate_once(found, truth))
 
     def _evaluate_once(self, found: Detections, truth: Truth) -> Evaluation:
         order = best_first_overall(found)
@@ -289,6 +297,8 @@ def evaluate(
     sizes: Sizes | None = None,
 ) -> Evaluation:
     """Score detections against the truth. Either may be a path.
+
+    Where both have track ids, it adds HOTA, IDF1 and MOTA, of the boxes from `threshold` or else from the best one.
 
     Args:
         protocol: "coco", as pycocotools; or "voc07" or "voc12", whose AP is at IoU 0.5.

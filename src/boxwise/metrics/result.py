@@ -21,6 +21,7 @@ class Evaluation:
         figures: AP, AP50, AP75 and, for COCO, APs, APm, APl, AR1, AR10, AR100, ARs, ARm, ARl, in pycocotools' order.
             If asked for, also pooled_AP, pooled_AP50, image_AP and image_AP50. `evaluation["AP"]` reads one.
             Chosen IoU thresholds and size ranges give names such as AP30 and AP_tiny.
+            Where both sides have track ids, also HOTA, IDF1 and MOTA, of the boxes from the threshold of `point`.
         class_ap: by class name or id, for the classes that count and have objects. So are `class_ap50` and
             `class_objects`.
         image_aps: if asked for, each image's AP, in the truth's order.

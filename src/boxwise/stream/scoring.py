@@ -20,6 +20,7 @@ from boxwise.metrics.evaluation import Outcomes, Scoring
 from boxwise.metrics.matching import Matches
 from boxwise.metrics.ordering import descending_keys, image_precedence
 from boxwise.metrics.result import Evaluation
+from boxwise.metrics.tracks import has_ids
 from boxwise.pairing.classes import require_same_classes
 from boxwise.runtime.operating import Curve
 from boxwise.stream.batches import Batches, Portion, scratch_folder
@@ -97,7 +98,9 @@ def evaluate_table(
             return (_Share(batch, labelled.take_images(batch.places), precedence[batch.places]) for batch in batches)
 
         shared = outline.decoding, scoring
-        parts, seen = zip(*runner.map("Matching", _hits, shared, shares(), len(batches)), strict=True)
+        parts, seen, tracked = zip(*runner.map("Matching", _hits, shared, shares(), len(batches)), strict=True)
+        scoring = scoring.for_ids(any(tracked), labelled)
+        shared = outline.decoding, scoring
         hits = _Boxes(*map(np.concatenate, zip(*parts, strict=True)))
         detected = np.any(seen, axis=0)
         counted = scoring.objects_to_find(labelled, detected)
@@ -127,11 +130,11 @@ def evaluate_table(
         return scoring.with_curve(result, labelled, counted, curve, count)
 
 
-def _hits(shared: tuple[Decoding, Scoring], share: _Share) -> tuple[_Boxes, np.ndarray]:
+def _hits(shared: tuple[Decoding, Scoring], share: _Share) -> tuple[_Boxes, np.ndarray, bool]:
     decoding, scoring = shared
     found = share.batch.load(decoding)
     hits = _chosen(found, scoring.match(found, share.truth), share.precedence, hit=True)
-    return hits, np.bincount(found.labels, minlength=len(found.classes)) > 0
+    return hits, np.bincount(found.labels, minlength=len(found.classes)) > 0, has_ids(found)
 
 
 def _others(
