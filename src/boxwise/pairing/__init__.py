@@ -9,14 +9,15 @@ from boxwise._support.settings import one_of
 from boxwise._support.text import some
 from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections, Truth
-from boxwise.pairing.boxes import refuse_misread_boxes
+from boxwise.pairing.boxes import refuse_misread_boxes, refuse_turned_images
 from boxwise.pairing.classes import ClassLookup, Votes, require_same_classes, settle_classes
+from boxwise.pairing.context import context_of, context_places
 from boxwise.pairing.images import (
     ImageLookup,
     refuse_shuffled_images,
     refuse_strangers,
     settle_images,
-    usual_lookup,
+    with_detected_sizes,
     with_empty_images,
 )
 from boxwise.pairing.moving import moved, with_sizes
@@ -47,7 +48,9 @@ class Plan:
         sizes = with_sizes(self.truth, where, found.sizes).sizes
         pairing = self.classes.merge(found.classes)
         classes, labels = pairing.classes, np.array(pairing.places, np.int32)[self.truth.labels]
-        found = moved(found.respelled(classes, pairing=pairing), where, images=self.truth.images, sizes=sizes)
+        found = found.respelled(classes, pairing=pairing)
+        context = found.context if found.context is not None else context_of(found, self.truth, where)
+        found = moved(found, where, images=self.truth.images, sizes=sizes, context=context)
         truth = replace(self.truth, sizes=found.sizes, classes=classes, labels=labels, pairing=pairing)
         return in_pixels(found), truth
 
@@ -96,13 +99,13 @@ def plan(
     if not len(truth.images):
         raise BoxwiseError(f"{truth.source} lists no images. Give the labelled images as the truth.")
     if found.sizes.any() and not truth.sizes.all():
-        lookup = usual_lookup(found.images, truth.images, found.source, truth.source)
-        truth = with_sizes(truth, lookup.places(found.images), found.sizes)
+        truth = with_detected_sizes(truth, found)
     truth = in_pixels(truth)
     images, where, sample = settle_images(found, truth, trust_image_ids)
     objects = sample.landings()
     landed = objects >= 0
     if where.max(initial=-1) >= 0:
+        refuse_turned_images(found, truth, where)
         refuse_misread_boxes(found, truth, sample, landed)
     borne_out = beats_chance(found, truth, where, landed)
     if not borne_out and not trust_image_ids:
@@ -110,7 +113,7 @@ def plan(
     named = found.images.names is not None and truth.images.names is not None
     refuse_strangers(found, truth, where, named or borne_out, extra_images is not None)
     if extra_images == "empty":
-        truth = with_empty_images(truth, found, where)
+        truth = with_empty_images(truth, found, where, images)
         images = replace(images, known=truth.images)
         where = images.places(found.images)
     if found.normalised:
@@ -132,7 +135,8 @@ def _refuse_wrong_kinds(found: object, truth: object) -> None:
 
 def _image_doubts(found: Detections, truth: Truth, where: np.ndarray, astray: bool) -> list[str]:
     doubts = []
-    if len(strangers := np.flatnonzero((where < 0) & (found.counts > 0))):
+    strangers = np.flatnonzero((where < 0) & (found.counts > 0))
+    if len(strangers := np.setdiff1d(strangers, context_places(found, where))):
         doubts.append(
             f"{len(strangers):,} images of {found.source} ({some(found.images.take(strangers[:5]).keys)}) "
             f"are not in {truth.source}, and are left out."
