@@ -66,6 +66,7 @@ class _RawColumns(NamedTuple):
     size: Size = (0, 0)
     sources: np.ndarray | None = None
     windows: np.ndarray | None = None
+    tracks: np.ndarray | None = None
 
 
 class RawBoxes(_RawColumns):
@@ -75,6 +76,7 @@ class RawBoxes(_RawColumns):
         rows: the anchor or query that each box came from.
         size: the image's width and height, once the boxes are in its pixels.
         sources, windows: each box's view by name, and the part of the image that it showed, if there were several.
+        tracks: each box's track id, once it has been through the video stage.
     """
 
     __slots__ = ()

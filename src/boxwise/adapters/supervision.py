@@ -1,6 +1,8 @@
 """To and from `supervision.Detections`. Masks, tracker ids and `data` follow their boxes."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,14 @@ import numpy as np
 from boxwise._support.errors import BoxwiseError
 from boxwise.adapters.choosing import tracker_scores
 from boxwise.adapters.raw import Size
+from boxwise.data.arrays import Kept
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import SOURCE, WINDOW
 from boxwise.formats.extras import current_extras
 from boxwise.runtime.call import call
 from boxwise.runtime.file import fitted_of
 from boxwise.runtime.fitted import Fitted
+from boxwise.runtime.video.live import Tracked, Video
 
 _NAME = "class_name"
 _OWN_COLUMNS = ("mask", "tracker_id")
@@ -31,21 +35,84 @@ def apply(
 ) -> Any:
     """Return what a boxwise model keeps of one image's raw detections, best first. Use it in place of `with_nms`.
 
-    With `tracking`, the scores suit a tracker's thresholds, and are no longer probabilities.
+    With `tracking`, the scores suit another tracker's thresholds, and are no longer probabilities.
     """
     fitted = fitted_of(model)
     _check(detections, "The detections")
     if not len(detections):
         return detections
+    merging = _merging(detections.data) if fitted.sources else {}
+    kept = call(
+        fitted, fitted.cut(min_score, max_boxes), *_arrays(detections, fitted), size, **merging, if_unlike=if_unlike
+    )
+    chosen = _chosen(detections, kept, fitted)
+    if tracking:
+        chosen.confidence = tracker_scores(kept.scores, detections.confidence[kept.index])
+    return chosen
+
+
+class VideoTracker:
+    """Passes one camera's raw detections through a `model.video()`. Use it in place of `with_nms` and a tracker.
+
+    It returns the boxes that have a track, with their `tracker_id`. A box that is carried through a frame without a
+    detection has the `data` that it had in the frame before. Boxes with masks are not carried.
+    """
+
+    def __init__(self, video: Video) -> None:
+        if not isinstance(video, Video):
+            raise BoxwiseError(f"A VideoTracker takes model.video(), and not {type(video).__name__}. Give it that.")
+        self.video, self._waiting, self._last = video, deque[Any](), None
+
+    def __call__(self, detections: Any, *, size: Size | None = None, frame: int | None = None) -> Any:
+        """Take the next frame. With a lookahead of N, return that of N calls ago, and None in the first N calls."""
+        _check(detections, "The detections")
+        fitted = self.video.fitted
+        merging = _merging(detections.data) if fitted.sources and len(detections) else {}
+        kept = self.video(*_arrays(detections, fitted), size, frame=frame, **merging)
+        self._waiting.append(detections)
+        return None if kept is None else self._tracked(kept)
+
+    def flush(self) -> list[Any]:
+        """End the video: return the frames that the lookahead still holds, and `reset`."""
+        frames = [self._tracked(kept) for kept in self.video.flush()]
+        self.reset()
+        return frames
+
+    def reset(self) -> None:
+        self.video.reset()
+        self._waiting.clear()
+        self._last = None
+
+    def _tracked(self, kept: Tracked) -> Any:
+        given, last = self._waiting.popleft(), self._last
+        places = np.flatnonzero((kept.index >= 0) & (kept.track >= 0))
+        shown = _chosen(given, Kept._make(column[places] for column in kept), self.video.fitted)
+        shown.tracker_id = kept.track[places]
+        if last is not None and last.mask is None and given.mask is None and np.any(kept.index < 0):
+            lost = np.where(kept.index < 0, kept.track, -1)
+            _, carried, before = np.intersect1d(lost, last.tracker_id, return_indices=True)
+            places = np.append(places, carried)
+            parts = [replace(part, metadata={}) for part in (shown, last[before]) if len(part)]
+            shown = type(given).merge(parts)[np.argsort(places)] if len(carried) else shown
+            places.sort()
+            shown.xyxy, shown.confidence, shown.metadata = kept.boxes[places], kept.scores[places], given.metadata
+        # A copy, which the caller's changes do not reach.
+        self._last = shown[np.arange(len(shown))]
+        return shown
+
+
+def _arrays(detections: Any, fitted: Fitted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if not len(detections):
+        return np.empty((0, 4)), np.empty(0), np.empty(0, np.int64)
     by_name = _NAME in detections.data and (fitted.links.detector.names is not None or detections.class_id is None)
     classes = np.asarray(detections.data[_NAME]) if by_name else detections.class_id
-    image = detections.xyxy, detections.confidence, classes, size
-    merging = _merging(detections.data) if fitted.sources else {}
-    kept = call(fitted, fitted.cut(min_score, max_boxes), *image, **merging, if_unlike=if_unlike)
-    chosen = detections[kept.index]
-    chosen.xyxy = kept.boxes
-    chosen.confidence = tracker_scores(kept.scores, chosen.confidence) if tracking else kept.scores
-    if fitted.links:
+    return detections.xyxy, detections.confidence, classes
+
+
+def _chosen(detections: Any, kept: Kept, fitted: Fitted) -> Any:
+    chosen = detections[kept.index] if len(detections) else replace(detections)
+    chosen.xyxy, chosen.confidence = kept.boxes, kept.scores
+    if fitted.links and len(detections):
         _answer(chosen, kept.classes, fitted)
     return chosen
 

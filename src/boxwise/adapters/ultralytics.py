@@ -1,7 +1,7 @@
 """Ultralytics' detect, segment and pose models, and its RT-DETR.
 
 boxwise steps in just before a predictor's or validator's `postprocess`. It hands that its own boxes, shaped like
-the output of an NMS-free head, so that Ultralytics still makes the masks, keypoints, tracks and metrics.
+the output of an NMS-free head, so that Ultralytics still makes the masks, keypoints and metrics.
 """
 
 import copy
@@ -25,6 +25,7 @@ from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.onnx.whole import already_final, is_whole_graph
 from boxwise.adapters.raw import Frame, RawBoxes, Size, choose_raw
 from boxwise.adapters.yolo_names import UnderNames, ids_in_data, network_names, show_names
+from boxwise.adapters.yolo_tracks import OwnTrack, cameras_of, remove_trackers
 from boxwise.data.arrays import as_array
 from boxwise.data.conventions import from_corners
 from boxwise.data.detections import Detections
@@ -39,6 +40,7 @@ def attach(yolo: Any, model: Any, *, if_unlike: str = "stop") -> Any:
     """Put a boxwise model, or the one at a path, in place of NMS in `predict`, `track` and `val`. Return `yolo`.
 
     `conf`, `classes` and `max_det` then apply to the model's output; `iou` and `agnostic_nms` do nothing.
+    `track` gets its ids from the model, unless it is given a `tracker`.
     Where the model has links, `yolo.names` and the results have its classes.
     `if_unlike` is as for the model's `apply`. `export(format="onnx")` writes one graph with the model inside.
     """
@@ -46,7 +48,7 @@ def attach(yolo: Any, model: Any, *, if_unlike: str = "stop") -> Any:
     _install(yolo, choose)
     show_names(yolo, choose.names)
     yolo.export = WholeExport(yolo, choose.fitted, if_unlike)
-    yolo.predict = _Unlimited(yolo)
+    yolo.predict, yolo.track = _Unlimited(yolo), OwnTrack(yolo, choose)
     return yolo
 
 
@@ -111,8 +113,9 @@ def _install(yolo: Any, choose: Choose) -> None:
 def _detach(yolo: Any) -> None:
     yolo.predictor = None
     show_names(yolo, None)
-    vars(yolo).pop("predict", None)
-    vars(yolo).pop("export", None)
+    for method in ("predict", "track", "export"):
+        vars(yolo).pop(method, None)
+    remove_trackers(yolo.callbacks)
     _remove_from(yolo.callbacks)
 
 
@@ -179,7 +182,7 @@ class _Hook:
         self.runner, self.choose = runner, choose
         self.is_rt_detr = _is_rt_detr(runner)
         self.original = runner.postprocess
-        self.rows: list[np.ndarray] = []
+        self.kept: list[RawBoxes] = []
         self.names: dict[int, str] | None = getattr(choose, "names", None)
         self.data_ids: np.ndarray | None = None
 
@@ -189,21 +192,29 @@ class _Hook:
         was_end_to_end = getattr(flagged, "end2end", False)
         tables = as_array(head, "outputs")
         chosen = [
-            self._chosen(table, frame, classes, was_end_to_end) for table, frame in zip(tables, frames, strict=False)
+            self._chosen(at, table, frame, classes, was_end_to_end)
+            for at, (table, frame) in enumerate(zip(tables, frames, strict=False))
         ]
-        self.rows = [rows for rows, _ in chosen]
+        self.kept, options = [kept for kept, _ in chosen], self.runner.args
         # A score of 0 is above no `conf`, so the padding is dropped again.
-        batch = np.zeros((len(chosen), max(map(len, self.rows)), chosen[0][1].shape[1]), np.float32)
+        batch = np.zeros((len(chosen), max(map(len, self.kept)), chosen[0][1].shape[1]), np.float32)
         for padded, (_, table) in zip(batch, chosen, strict=True):
             padded[: len(table)] = table
-        flagged.end2end = True
+        # The classes are chosen already.
+        flagged.end2end, options.classes, asked = True, None, options.classes
         try:
             return self.original(_with_first_tensor(outputs, head.float().new_tensor(batch)), *more, **named)
         finally:
-            flagged.end2end = was_end_to_end
+            flagged.end2end, options.classes = was_end_to_end, asked
 
-    def _chosen(self, table: np.ndarray, frame: Frame, classes: int, end_to_end: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Return the chosen boxes' anchors, and their rows: box, score, class, then any mask or keypoint columns."""
+    def keep(self, at: int, raw: RawBoxes, conf: float, limit: int) -> RawBoxes:
+        """Pass the batch's image `at` through the model."""
+        return self.choose(raw, conf, limit)
+
+    def _chosen(
+        self, at: int, table: np.ndarray, frame: Frame, classes: int, end_to_end: bool
+    ) -> tuple[RawBoxes, np.ndarray]:
+        """Return the chosen boxes, and their rows: box, score, class, then any mask or keypoint columns."""
         if self.is_rt_detr:
             if table.shape[1] != 6 or np.any(table[:, 5] % 1 > 0):
                 raise BoxwiseError(
@@ -218,10 +229,7 @@ class _Hook:
         raw, options = frame.to_image(raw), self.runner.args
         # `max_det` counts among the chosen `classes`. Versions differ on that, so both are applied here.
         limit = options.max_det if options.classes is None else MAX_CROWD_BOXES
-        if options.mode == "track" and isinstance(self.choose, Chooser):
-            kept = self.choose(raw, options.conf, limit, tracking=True)
-        else:
-            kept = self.choose(raw, options.conf, limit)
+        kept = self.keep(at, raw, options.conf, limit)
         if self.data_ids is not None:
             kept = kept._replace(classes=self.data_ids[kept.classes])
             kept = kept.take(np.flatnonzero(kept.classes >= 0))
@@ -230,14 +238,23 @@ class _Hook:
         boxes = frame.to_network(kept.boxes)
         boxes = from_corners(boxes, "cxcywh" if self.is_rt_detr else "xyxy")
         assert proposals.extras is not None
-        columns = [boxes, kept.scores, kept.classes, proposals.extras[kept.rows]]
-        return kept.rows, np.column_stack(columns)
+        # Ultralytics has no column for ids here, and drops boxes with empty masks. So a tracked box goes by its place.
+        labels = kept.classes if kept.tracks is None else np.arange(len(kept))
+        return kept, np.column_stack([boxes, kept.scores, labels, proposals.extras[kept.rows]])
 
 
 class _InPredictor(_Hook):
     def __init__(self, predictor: Any, choose: Choose) -> None:
         super().__init__(predictor, choose)
         predictor.postprocess = self.postprocess
+
+    def keep(self, at: int, raw: RawBoxes, conf: float, limit: int) -> RawBoxes:
+        predictor = self.runner
+        if predictor.args.mode != "track" or not isinstance(self.choose, Chooser):
+            return self.choose(raw, conf, limit)
+        if cameras := cameras_of(predictor):
+            return cameras[at if predictor.dataset.mode == "stream" else 0](raw, predictor.batch[0][at])
+        return self.choose(raw, conf, limit, tracking=True)
 
     def postprocess(self, outputs: Any, inputs: Any, originals: Any, **more: Any) -> Any:
         canvas = (inputs.shape[3], inputs.shape[2])
@@ -250,13 +267,23 @@ class _InPredictor(_Hook):
             results = self.run(outputs, frames, predictor.model, len(predictor.model.names), inputs, originals, **more)
         finally:
             predictor._feats = feature_maps
-        for result in results if self.names else ():
-            result.names = self.names
+        for result, kept in zip(results, self.kept, strict=True):
+            result.names = self.names or result.names
+            if kept.tracks is not None:
+                result.update(boxes=_with_ids(result.boxes.data, kept))
         if feature_maps is not None:
-            anchors = [inputs.new_empty(0).long().new_tensor(rows) for rows in self.rows]
+            anchors = [inputs.new_empty(0).long().new_tensor(kept.rows) for kept in self.kept]
             for result, features in zip(results, predictor.get_obj_feats(feature_maps, anchors), strict=True):
                 result.feats = features
         return results
+
+
+def _with_ids(boxes: Any, kept: RawBoxes) -> Any:
+    """From a tensor's rows of a box, a score and a place in `kept`, make rows of the box, id, score and class."""
+    table = as_array(boxes, "boxes")
+    places = table[:, 5].astype(np.int64)
+    assert kept.tracks is not None
+    return boxes.new_tensor(np.column_stack([table[:, :4], kept.tracks[places], table[:, 4], kept.classes[places]]))
 
 
 class _InValidator(_Hook):

@@ -57,7 +57,7 @@ class ViewFinder(BoxFinder):
 
 
 def _joined(parts: list[RawBoxes]) -> RawBoxes:
-    columns = (name for name in RawBoxes._fields if name != "size")
+    columns = (name for name in RawBoxes._fields if name not in ("size", "tracks"))
     joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
     return parts[0]._replace(**joined)
 

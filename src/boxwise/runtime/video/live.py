@@ -46,6 +46,11 @@ class Video:
         self._kind = INT64
         self.reset()
 
+    def keep(self, **keeping: Any) -> None:
+        """Take another `min_score`, `max_boxes` or `operating_point` from now on. The tracks go on."""
+        self.feed, self._tracker = self.fitted.video_stages(self.lookahead, self._tracker.carries, **keeping)
+        self._follower.tracker = self._tracker
+
     def reset(self) -> None:
         """Forget the video so far, with any frames that still wait. Ids start from 1 again."""
         self._follower = Follower(self._tracker, self.lookahead)
