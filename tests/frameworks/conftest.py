@@ -83,7 +83,7 @@ class PlainNms:
     def _run(self, batch, intake, cut):
         options = {"min_score": max(cut.floors[0], 0), "max_boxes": cut.limit if cut.exempt > 1 else None}
         boxes, scores, _, rows = self(*batch[:3], size=tuple(batch.sizes[0]), **options)
-        return Chosen(rows, boxes, scores, batch.labels[rows])
+        return Chosen(rows, boxes, scores, batch.labels[rows].astype(np.int32))
 
     def __call__(self, boxes, scores, classes, *, size, min_score, max_boxes, **options):
         self.given.append((boxes, scores, classes, size))

@@ -52,6 +52,8 @@ def test_ultralytics_shows_and_validates_the_labelled_classes(pictures, linked, 
     names, boxes = best(model, found)
     assert [result.names[int(key)] for key in result.boxes.cls] == names
     np.testing.assert_allclose(result.boxes.xyxy, boxes, atol=0.05)
+    (tracked,) = yolo.track("images/val/picture00.jpg", conf=0.001, max_det=5, verbose=False)
+    assert len(tracked) and [tracked.names[int(key)] for key in tracked.boxes.cls] == names[: len(tracked)]
     assert yolo.names == result.names == copied.names
     assert list(yolo.names.values()) == ["cat", "dog"] * others + list(LABELLED.names)
     assert ultralytics.raw_boxes(yolo, ["photo.jpg"]).classes.names == ("cat", "dog")
@@ -112,3 +114,5 @@ def test_supervision_gets_the_labelled_ids_and_names(named):
     kept = supervision.apply(model, raw)
     assert kept["class_name"].tolist() == [COARSE[name] for name in names[kept["row"]]]
     assert kept["class_name"].tolist() == [truth.classes.names[key] for key in kept.class_id]
+    tracked = supervision.VideoTracker(model.video(min_score=0.1))(raw)
+    assert len(tracked) and tracked["class_name"].tolist() == [COARSE[name] for name in names[tracked["row"]]]
