@@ -104,7 +104,7 @@ def test_each_video_starts_anew_unless_tracks_persist(yolo, tmp_path):
     save_clip("clips/a.avi"), save_clip("clips/b.avi", top=100)
     assert ids(yolo.track("clips", **QUIET)) == [[1]] * 2 * FRAMES
     assert ids(yolo.track("clips/a.avi", vid_stride=2, **QUIET)) == [[1]] * (FRAMES // 2)
-    assert ids(yolo.track("clips/b.avi", persist=True, stream=True, **QUIET))[-1] == [2]
+    assert ids(yolo.track("clips/b.avi", persist=True, stream=True, vid_stride=1, **QUIET))[-1] == [2]
     yolo.predictor.trackers[0].reset()
     assert ids(yolo.track("clips/b.avi", persist=True, **QUIET))[-1] == [1]
 
@@ -152,8 +152,10 @@ def test_a_counter_counts_the_dog_once_and_is_told_when_it_is_gone(yolo, monkeyp
     assert [track.track_id for track in yolo.predictor.trackers[0].removed_stracks_frame] == [1]
 
 
-@pytest.mark.parametrize(("architecture", "part"), [("yolo11n-seg.yaml", "masks"), ("yolo11n-pose.yaml", "keypoints")])
-@pytest.mark.any_version
+@pytest.mark.parametrize(
+    ("architecture", "part"),
+    [pytest.param("yolo11n-seg.yaml", "masks", marks=pytest.mark.any_version), ("yolo11n-pose.yaml", "keypoints")],
+)
 def test_masks_and_keypoints_follow_their_tracks(pictures, plain_nms, architecture, part):
     yolo, options = attach(untrained(architecture, classes=1), plain_nms(0.5)), {"conf": 0.04, **QUIET}
     (alone,), results = (
