@@ -165,7 +165,7 @@ static void one_video(void) {
     require_refusal();
     result = boxwise_video_start(video, video_size);
     REQUIRE(result == (video_size < least ? BOXWISE_BAD_VIDEO : 0));
-    int waiting = 0, frames = result ? 0 : below(60);
+    int waiting = 0, frames = result ? 0 : 1 + below(60);
     for (int frame = 0, count = 0; frame < frames; frame++, call++) {
         number = below(2) ? BOXWISE_NEXT_FRAME : below(30) ? count + (int)below(3) : (int32_t)(below(-1) >> (1 + below(31)));
         count += 3;
@@ -192,9 +192,15 @@ static Image shared;
 static boxwise_box results[THREADS][300];
 
 static void *in_thread(void *kept) {
-    size_t size = boxwise_workspace_size(MOST);
-    void *workspace = malloc(size);
-    for (int turn = 0; turn < 10; turn++) REQUIRE(run(shared, workspace, size, kept, 300) > 0);
+    size_t size = boxwise_workspace_size(MOST), own_size = boxwise_video_size(MOST_TRACKS);
+    void *workspace = malloc(size), *own = malloc(own_size);
+    REQUIRE(!boxwise_video_start(own, own_size));
+    for (int turn = 0; turn < 6; turn++) {
+        REQUIRE(run(shared, workspace, size, kept, 150) > 0);
+        int32_t count = boxwise_video_run_sources(own, own_size, turn, shared.boxes, shared.scores, shared.classes, shared.sources,
+                                                  shared.windows, MOST, 640, 480, workspace, size, (boxwise_box *)kept + 150, 150);
+        REQUIRE(count > 0 || turn < (int)BOXWISE_LOOKAHEAD);
+    }
     return workspace;
 }
 

@@ -14,7 +14,6 @@ import boxwise
 from boxwise.export.native.calling import BOX
 from boxwise.export.native.video import NOT_DUE
 from boxwise.runtime.intake import BAD_NUMBER
-from boxwise.runtime.video.record import Tracking
 
 FOUND = moving(clips=2, frames=40, objects=8, seed=3, shake=2.0)[0]
 # The second clip's numbers begin again, and some frames are dropped.
@@ -24,7 +23,7 @@ OPTIONS = {"live": {"operating_point": "best F1"}, "lookahead": {"lookahead": 3,
 
 
 def model_for(name):
-    return altered(video_model(), tracking=Tracking()) if name == "stills" else video_model()
+    return altered(video_model(), of_video=None) if name == "stills" else video_model()
 
 
 class Camera:

@@ -20,7 +20,7 @@ from boxwise.adapters.decoding import CROWD_SCORE, MAX_RAW_BOXES
 from boxwise.export.agreement import Agreement
 from boxwise.export.native import entries, video
 from boxwise.export.native.calling import Calls, can_run
-from boxwise.export.native.checking import box_trials, checked, image_trials
+from boxwise.export.native.checking import box_probes, checked, image_probes
 from boxwise.export.native.contents import Contents, contents_of
 from boxwise.export.native.emitting import ERRORS, Emitter
 from boxwise.export.targets import Target, link
@@ -104,12 +104,12 @@ def write_library(
         if runnable != drafts[0]:
             link(code, runnable, target, emitter.exported)
         calls = Calls(prefix, target)
-        trials = (
-            image_trials(calls, contents, detector, chooser, check)
+        probes = (
+            image_probes(calls, contents, detector, chooser, check)
             if detector and chooser
-            else box_trials(calls, model, keeping, check)
+            else box_probes(calls, model, keeping, check)
         )
-        agreed = checked(runnable, calls, contents, Video(model, lookahead, carry, **keeping), *trials)
+        agreed = checked(runnable, calls, contents, Video(model, lookahead, carry, **keeping), *probes)
     with ExitStack() as stack:
         for draft, final in zip(drafts, written, strict=True):
             shutil.copyfile(draft, stack.enter_context(staged(final)))

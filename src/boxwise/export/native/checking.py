@@ -23,7 +23,7 @@ from boxwise.runtime.video.live import Tracked, Video
 _SHOTS = 0, 0, 0, 1, 0
 
 
-class Trial(NamedTuple):
+class Probe(NamedTuple):
     """One image: its count of raw boxes, and how to pass it to the library, to the model and to a video."""
 
     count: int
@@ -32,56 +32,56 @@ class Trial(NamedTuple):
     to_video: Callable[[Video, int], Tracked | None]
 
 
-def box_trials(calls: Calls, model: Fitted, keeping: dict[str, Any], given: Any) -> tuple[list[Trial], list[Trial]]:
+def box_probes(calls: Calls, model: Fitted, keeping: dict[str, Any], given: Any) -> tuple[list[Probe], list[Probe]]:
     """Return the still images, made up and given, and the frames."""
 
-    def trial(feed: Feed) -> Trial:
-        return Trial(
+    def probe(feed: Feed) -> Probe:
+        return Probe(
             len(feed["scores"]),
             partial(calls.run, feed),
             partial(called, model, feed, **keeping),
             lambda video, number: video.follow(*chosen_with_ids(model, video.feed, feed), number),
         )
 
-    return [*map(trial, (*made_up_boxes(model), *given_feeds(model, given)))], [*map(trial, made_up_video(model))]
+    return [*map(probe, (*made_up_boxes(model), *given_feeds(model, given)))], [*map(probe, made_up_video(model))]
 
 
-def image_trials(
+def image_probes(
     calls: Calls, contents: Contents, detector: Detector, choose: Chooser, given: Any
-) -> tuple[Iterator[Trial], list[Trial]]:
-    """As `box_trials`, from the detector's tensors."""
+) -> tuple[Iterator[Probe], list[Probe]]:
+    """As `box_probes`, from the detector's tensors."""
 
-    def trial(image: np.ndarray) -> Trial:
+    def probe(image: np.ndarray) -> Probe:
         pixels, frame = detector.preparation(image)
         outputs = detector.outputs([pixels])[0]
         raw, tensors = detector.decoded(outputs, frame), [outputs[name] for name in contents.tensor_names]
         raw = raw._replace(sources=np.full(len(raw.rows), WHOLE) if choose.fitted.sources.names else None)
-        return Trial(
+        return Probe(
             max(len(raw.scores), MAX_RAW_BOXES),
             partial(calls.detect, tensors, frame, pixels.shape[:0:-1]),
             partial(choose, raw, None, None),
             lambda video, number: choose.follow(video, raw, number),
         )
 
-    trials = map(trial, check_images(given))
-    first = list(islice(trials, max(_SHOTS) + 1))
-    return chain(first, trials), [first[shot % len(first)] for shot in _SHOTS]
+    probes = map(probe, check_images(given))
+    first = list(islice(probes, max(_SHOTS) + 1))
+    return chain(first, probes), [first[shot % len(first)] for shot in _SHOTS]
 
 
 def checked(
-    library: Path, calls: Calls, contents: Contents, video: Video, stills: Iterable[Trial], frames: list[Trial]
+    library: Path, calls: Calls, contents: Contents, video: Video, stills: Iterable[Probe], frames: list[Probe]
 ) -> Agreement:
     expected, proposals = [], contents.model.most_proposals
-    for trial in stills:
-        trial.to_library(contents.workspace_size(trial.count), trial.count * proposals)
-        expected.append(trial.to_model())
-    followed = [trial.to_video(video, number) for number, trial in enumerate(frames)]
+    for probe in stills:
+        probe.to_library(contents.workspace_size(probe.count), probe.count * proposals)
+        expected.append(probe.to_model())
+    followed = [probe.to_video(video, number) for number, probe in enumerate(frames)]
     tracked = [*(each for each in followed if each is not None), *video.flush()]
 
-    room = sum(trial.count for trial in frames) * proposals
+    room = sum(probe.count for probe in frames) * proposals
     calls.start_video(contents.video.size_for(room))
-    for trial in frames:
-        trial.to_library(contents.workspace_size(trial.count), room)
+    for probe in frames:
+        probe.to_library(contents.workspace_size(probe.count), room)
     for _ in range(min(video.lookahead, len(frames))):
         calls.flush(room)
     results = calls.results(library)
