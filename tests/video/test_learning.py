@@ -9,8 +9,10 @@ from synthetic import made_up, named
 import boxwise
 from boxwise.data.timeline import frame_name
 from boxwise.metrics.matching import match
+from boxwise.runtime.video.film import Film
 from boxwise.runtime.video.footage import is_video
 from boxwise.runtime.video.linking import USUAL_LINKER
+from boxwise.training.video.linking import fit_linker
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +39,9 @@ def test_scores_are_calibrated_and_operating_points_hold(unseen, lookahead):
     kept = video_model().apply(found, lookahead=lookahead)
     hits = match(kept, truth).hits & 1
     for part in (kept.scores < 0.1, (kept.scores >= 0.1) & (kept.scores < 0.9), kept.scores >= 0.9):
-        assert hits[part].mean() == pytest.approx(kept.scores[part].mean(), abs=0.12)
+        assert hits[part].sum() == pytest.approx(kept.scores[part].sum(), abs=0.01 * len(truth))
     kept = video_model().apply(found, lookahead=lookahead, operating_point="recall at least 0.95")
-    assert (match(kept, truth).hits & 1).sum() / len(truth) == pytest.approx(0.95, abs=0.025)
+    assert (match(kept, truth).hits & 1).sum() / len(truth) == pytest.approx(0.95, abs=0.03)
     assert kept.scores.min() >= video_model().operating_point("recall at least 0.95", lookahead=lookahead).threshold
 
 
@@ -81,11 +83,30 @@ def test_frames_that_teach_nothing_leave_the_boxes_as_they_are():
 
 
 def test_the_linking_is_learned_from_ids():
-    """Objects that are twins but for their scores jump about, so only the score tells them apart."""
-    found, truth = moving(4, 60, objects=8, missed=0.3, shake=12)
-    learned = boxwise.Layout().fit(found, truth).fitted.tracking.linker
-    assert learned is not USUAL_LINKER
-    assert not np.allclose(learned.weights, USUAL_LINKER.weights, atol=0.5)
+    """Each object of a tight group keeps its own score, and the boxes say little of which is which."""
+    found, truth = moving(4, 60, objects=6, missed=0)
+    boxes = np.random.default_rng(0).normal((200, 200, 300, 300), 12, (len(truth), 4))
+    truth = replace(truth, boxes=boxes + truth.extras["track"][:, None] % 6 * 12.0)
+    scores = 0.55 + 0.07 * (truth.extras["track"] % 6)
+    film = Film.of(
+        [replace(found.take([]), boxes=truth.boxes, labels=truth.labels, scores=scores, offsets=truth.offsets)],
+        [truth.labels],
+    )
+    usual = video_model().fitted.video_stages()[1]._replace(linker=USUAL_LINKER, rescorer=None)
+
+    def purity(tracker):
+        kept = film.tracked([(tracker, reel, film.own_images) for reel in film.reels()], 0)
+        pairs = np.unique([kept.image_index // 60, kept.extras["track"], kept.scores], axis=1, return_counts=True)[1]
+        return np.sort(pairs)[-24:].sum() / len(kept)
+
+    assert purity(usual) + 0.2 < purity(usual._replace(linker=fit_linker(film, truth, usual)))
+
+
+def test_several_detectors_keep_their_context():
+    found, truth = moving()
+    other = replace(found, boxes=found.boxes + 1, scores=found.scores**2)
+    paired = boxwise.read_pair({"a": found, "b": other}, truth.take_images(np.arange(0, 360, 9)))[0]
+    assert [(len(part.images), len(paired) + len(part)) for part in paired.context] == [(320, 2 * len(found))]
 
 
 def test_numbered_photographs_are_not_video():

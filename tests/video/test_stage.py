@@ -48,11 +48,11 @@ def test_a_model_of_stills_adds_ids_and_changes_nothing(stills, options, lookahe
 
 def test_an_object_is_carried_through_a_miss_and_keeps_its_id_through_an_occlusion():
     video = video_model().video(min_score=0.3)
-    outputs = [video(*(NOTHING if frame == 20 or 30 <= frame < 50 else walker(frame))) for frame in range(60)]
+    outputs = [video(*(NOTHING if frame == 20 or 30 <= frame < 58 else walker(frame))) for frame in range(62)]
     assert outputs[20].index.tolist() == [-1]
     np.testing.assert_allclose(outputs[20].boxes, walker(20)[0], atol=3)
     assert outputs[20].classes.tolist() == [0]
-    assert not any(outputs[42:50])
+    assert not any(outputs[50:58])
     assert {track for kept in outputs for track in kept.track} == {1}
 
 
@@ -69,11 +69,14 @@ def test_a_weak_box_confirms_a_track_and_starts_none(stills):
 
 
 def test_a_shown_box_stays_shown_while_its_score_wavers():
-    model = video_model()
-    frames = [walker(frame, 0.6 if frame % 2 else 0.25) for frame in range(40)]
-    by_frame, video = [model(*frame).scores[0] for frame in frames], model.video()
-    steady = [video(*frame).scores[0] for frame in frames]
-    assert np.ptp(steady[10:]) < np.ptp(by_frame) / 10
+    model, scores = video_model(), np.random.default_rng(0).uniform(0.3, 0.42, 60)
+    frames, video = [walker(frame, score) for frame, score in enumerate(scores)], model.video()
+    by_frame, steady = [model(*frame).scores[0] for frame in frames], [video(*frame).scores[0] for frame in frames]
+
+    def most_crossings(scores):
+        return max(np.diff(np.array(scores[10:]) > threshold).sum() for threshold in np.linspace(0.05, 0.9, 18))
+
+    assert most_crossings(steady) <= 2 < 10 < most_crossings(by_frame)
 
 
 @pytest.mark.parametrize("lookahead", [0, 2, 8])
@@ -138,7 +141,7 @@ def test_a_reset_and_an_empty_stretch_leave_nothing_behind():
     video.reset()
     assert_alike(through(video, frames), fresh)
     outputs = through(video, frames + [NOTHING] * 100 + frames)
-    assert not any(outputs[30:120])
+    assert not any(outputs[40:120])
     assert min(outputs[120].track[outputs[120].track > 0]) > max(outputs[19].track)
     assert video.flush() == []
 

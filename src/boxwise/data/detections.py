@@ -344,6 +344,10 @@ class Detections(BoxSet):
         if any(part.classes != self.classes for part in self.context):
             object.__setattr__(self, "context", ())
 
+    def respelled(self, classes: Catalog, **changes: Any) -> Self:
+        context = tuple(part.respelled(classes) for part in self.context)
+        return super().respelled(classes, **{"context": context} | changes)
+
     def _check_values(self) -> None:
         super()._check_values()
         if not np.isfinite(self.scores).all():

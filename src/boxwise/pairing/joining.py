@@ -54,6 +54,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
             numberings |= dict.fromkeys(added, numbering)
     if len(set(names)) < len(names):
         raise BoxwiseError(f"Two of the sources {some(names, 8)} have one name. Give each its own.")
+    around = {name: join_parts(part.context) for name, part in parts.items() if part.context}
     extras = {SOURCE: source_column(names, np.concatenate(index))} | _joined_windows(found)
     return Detections.from_rows(
         np.concatenate([where[part.image_index] for part, where in zip(found, places, strict=True)]),
@@ -70,6 +71,7 @@ def join_sources(parts: Mapping[str, Detections]) -> Detections:
             sources=tuple((str(name), part.origin) for name, part in parts.items() if part.origin != Origin())
         ),
         numberings=numberings,
+        context=(join_sources(around),) if len(around) == len(parts) else (),
         renaming=found[0].renaming if all(part.renaming == found[0].renaming for part in found) else None,
         read_with=found[0].read_with if len({part.read_with for part in found}) == 1 else ReadWith(),
     )

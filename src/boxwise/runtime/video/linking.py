@@ -42,6 +42,8 @@ WEAKEST_TRACK = 0.03
 PATIENCE, _PATIENCE_PER_BOX = 30.0, 3.0
 # So many frames after its last box, a track may still be shown.
 MOST_CARRIED = 20
+# Before learning, a carried box has this share of its track's strength, and its logarithm falls so much a frame.
+_FIRST_CARRIED, _FADING = 0.25, 0.35
 # A track looks for its box up to this share of its size away, and remembers so many.
 _MARGIN, _MOST_CANDIDATES = 0.5, 4
 # Rivals have had their pick by then, so even an unlikely box is better than a new track.
@@ -209,7 +211,7 @@ def _go_on(linker: Linker, before: np.ndarray, old: int, expected: np.ndarray, n
     update_filter(before, old, table, at, elapsed, linker.agility)
     strength, missed = before[STRENGTH, old], table[MISSED, at]
     table[STRENGTH, at] = strength if missed else max(score, 0.7 * strength + 0.3 * score)
-    table[STANDING, at] = strength * 0.5 / (1 + missed) if missed else score
+    table[STANDING, at] = strength * _FIRST_CARRIED * np.exp(-_FADING * (missed - 1)) if missed else score
     table[FIT, at] = 0 if missed else iou(box_at(expected, old), column_box(table, at))
     table[GAP, at], table[TOTAL_SCORE, at] = before[MISSED, old] + elapsed, before[TOTAL_SCORE, old] + score
     table[PREVIOUS, at], before[NEXT, old] = old, at

@@ -197,7 +197,8 @@ def _rescore(
         kinds[at] = at // columns
     scored = outputs_of(work, rescorer.scorer, evidence, kinds[:columns])
     refined = outputs_of(work, rescorer.refiner, edge_inputs, kinds)
-    unrest = (_STILL - frame.scene[STEADINESS]) / (_STILL - rescorer.steadiness)
+    # The steadiness is 0 until there are sure boxes to measure it by.
+    unrest = (_STILL - (frame.scene[STEADINESS] or rescorer.steadiness)) / (_STILL - rescorer.steadiness)
     trust = np.float32(min(max((_NO_TRUST - unrest) / (_NO_TRUST - _FULL_TRUST), 0), 1))
     for at in range(0, columns, WIDTH):
         _write_results(view, (scored, refined), _ROWS_OF_LANES, at, trust)
