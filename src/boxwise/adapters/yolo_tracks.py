@@ -9,7 +9,6 @@ import numpy as np
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.raw import RawBoxes
 from boxwise.runtime.video.live import Video
-from boxwise.runtime.video.record import Tracking
 
 # An id is retired once it has not been shown for so many frames. A track can live on under the threshold.
 _FRAMES_TO_RETIRE = 300
@@ -77,7 +76,7 @@ class CameraTracker:
 
     def __init__(self, choose: Chooser, carry: bool) -> None:
         # What was learned about the model's scores does not hold for those of the NMS that stands in for it.
-        fitted = replace(choose.fitted, tracking=Tracking()) if choose.uses_nms else choose.fitted
+        fitted = replace(choose.fitted, of_video=None) if choose.uses_nms else choose.fitted
         self._choose, self._video = choose, Video(fitted, carry=carry)
         self._conf, self._persist, self._path = -1.0, False, ""
         self.reset()
