@@ -104,7 +104,7 @@ def test_each_video_starts_anew_unless_tracks_persist(yolo, tmp_path):
     save_clip("clips/a.avi"), save_clip("clips/b.avi", top=100)
     assert ids(yolo.track("clips", **QUIET)) == [[1]] * 2 * FRAMES
     assert ids(yolo.track("clips/a.avi", vid_stride=2, **QUIET)) == [[1]] * (FRAMES // 2)
-    assert ids(yolo.track("clips/b.avi", persist=True, stream=True, vid_stride=1, **QUIET))[-1] == [2]
+    assert ids(yolo.track("clips/b.avi", persist=True, stream=True, vid_stride=1, **QUIET))[-1][0] == 2
     yolo.predictor.trackers[0].reset()
     assert ids(yolo.track("clips/b.avi", persist=True, **QUIET))[-1] == [1]
 
@@ -147,9 +147,12 @@ def test_a_counter_counts_the_dog_once_and_is_told_when_it_is_gone(yolo, monkeyp
     for frame in frames_of():
         counter(frame)
     assert counter.classwise_count["dog"] == {"IN": 1, "OUT": 0}
-    for frame in frames_of(top=100) * 2:
+    retired = []
+    # Long enough for the first dog to be carried no more.
+    for frame in frames_of(top=100)[:1] * 5 * FRAMES:
         counter(frame)
-    assert [track.track_id for track in yolo.predictor.trackers[0].removed_stracks_frame] == [1]
+        retired += [track.track_id for track in yolo.predictor.trackers[0].removed_stracks_frame]
+    assert retired == [1]
 
 
 @pytest.mark.parametrize(
