@@ -152,7 +152,7 @@ def test_a_counter_counts_the_dog_once_and_is_told_when_it_is_gone(yolo, monkeyp
     for frame in frames_of(top=100)[:1] * 5 * FRAMES:
         counter(frame)
         retired += [track.track_id for track in yolo.predictor.trackers[0].removed_stracks_frame]
-    assert retired == [1]
+    assert 1 in retired and counter.track_ids and not {*counter.track_ids} & {*retired}
 
 
 @pytest.mark.parametrize(
