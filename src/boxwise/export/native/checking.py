@@ -26,7 +26,7 @@ _SHOTS = 0, 0, 0, 1, 0
 class Probe(NamedTuple):
     """One image: its count of raw boxes, and how to pass it to the library, to the model and to a video."""
 
-    count: int
+    raw_count: int
     to_library: Callable[[int, int], None]
     to_model: Callable[[], Any]
     to_video: Callable[[Video, int], Tracked | None]
@@ -73,15 +73,15 @@ def checked(
 ) -> Agreement:
     expected, proposals = [], contents.model.most_proposals
     for probe in stills:
-        probe.to_library(contents.workspace_size(probe.count), probe.count * proposals)
+        probe.to_library(contents.workspace_size(probe.raw_count), probe.raw_count * proposals)
         expected.append(probe.to_model())
     followed = [probe.to_video(video, number) for number, probe in enumerate(frames)]
     tracked = [*(each for each in followed if each is not None), *video.flush()]
 
-    room = sum(probe.count for probe in frames) * proposals
+    room = sum(probe.raw_count for probe in frames) * proposals
     calls.start_video(contents.video.size_for(room))
     for probe in frames:
-        probe.to_library(contents.workspace_size(probe.count), room)
+        probe.to_library(contents.workspace_size(probe.raw_count), room)
     for _ in range(min(video.lookahead, len(frames))):
         calls.flush(room)
     results = calls.results(library)
