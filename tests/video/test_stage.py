@@ -219,3 +219,15 @@ def test_bad_options_are_named():
     photographs = made_up(30, classes=2)[0]
     with pytest.raises(boxwise.BoxwiseError, match="lookahead= is for video"):
         model.apply(replace(photographs, classes=model.catalog), lookahead=2, if_unlike="model")
+
+
+def test_it_goes_no_further_than_the_fitted_video_showed():
+    """There, no object ever stopped or vanished."""
+    rng, (found, truth) = np.random.default_rng(0), moving(missed=0)
+    seen = truth.take(rng.random(len(truth)) > 0.1)
+    exact = {"boxes": rng.normal(seen.boxes, 0.5), "scores": rng.uniform(0.7, 0.9, len(seen))}
+    video = boxwise.Layout().fit(replace(found, **exact, labels=seen.labels, offsets=seen.offsets), truth).video()
+    for frame in range(30):
+        (box,), *rest = walker(min(frame, 15))
+        np.testing.assert_allclose(video([box], *rest).boxes, [box], atol=4)
+    assert [len(video(*NOTHING)) for _ in range(8)][::7] == [1, 0]

@@ -85,7 +85,7 @@ class Recipe:
     scorers: tuple[Shrinkage, Shrinkage] = (Shrinkage(32, 10, 20, 130, 100), Shrinkage(32, 1, 30, 7, 15))
 
     # The video stage. Its networks serve all classes alike.
-    video_refiner: Shrinkage = Shrinkage(16, 20, 100, 200)
+    video_refiner: Shrinkage = Shrinkage(16, 20, 400, 2000)
     video_scorer: Shrinkage = Shrinkage(16, 3, 5, 100)
     # The shares of what they learn. The scorer's is added to log-odds that its targets would have flattened.
     video_edges: Span = Span(0, 0.9, 1)

@@ -33,6 +33,8 @@ class Outlook:
 @dataclass(frozen=True)
 class _OutlookHeader:
     reach: int
+    most_carried: float
+    most_move: float
     steadiness: float
     slack: float
     clips: bool
@@ -70,7 +72,7 @@ class Tracking:
             for name, (_, terms) in _NAMES.items():
                 own |= getattr(rescorer, name).arrays(name, len(terms))
             arrays |= {f"video_{rescorer.reach}_{name}": array for name, array in own.items()}
-        outlooks = [_OutlookHeader(each.reach, each.steadiness, each.slack, each.clips) for each in rescorers]
+        outlooks = [msgspec.convert(each, _OutlookHeader, from_attributes=True) for each in rescorers]
         weights = dict(zip(LINK_TERMS, self.linker.weights.tolist(), strict=True))
         return msgspec.to_builtins(_TrackingHeader(weights, self.linker.agility, outlooks, _NAMES)), arrays
 
@@ -94,5 +96,5 @@ def _outlook(whole: Archive, header: _OutlookHeader, names: dict[str, Any], clas
     knots, learned = archive.array("calibration", np.float64, 2, None), archive.array("learned", bool, class_count + 1)
     if not (rises(knots) and 0 <= header.reach <= MOST_LOOKAHEAD and header.slack >= 0 and 0 < header.steadiness <= 1):
         raise ValueError("its video stage makes no sense")
-    rescorer = Rescorer(header.reach, refiner, scorer, knots, header.steadiness, header.slack, learned, header.clips)
+    rescorer = Rescorer(refiner=refiner, scorer=scorer, knots=knots, learned=learned, **vars(header))
     return Outlook(rescorer, HeldOutCounts.from_archive(archive, class_count))

@@ -17,7 +17,7 @@ from boxwise.runtime.rules import RuleTable, obeying
 from boxwise.runtime.run import NO_CAPACITY
 from boxwise.runtime.video.features import EDGE_INPUTS, EDGE_TERMS, EVIDENCE, SCORE_TERMS, Sighting
 from boxwise.runtime.video.history import add_later, remember
-from boxwise.runtime.video.linking import MOST_CARRIED, PATIENCE, WEAKEST_TRACK, Linker, link
+from boxwise.runtime.video.linking import PATIENCE, WEAKEST_TRACK, Linker, link
 from boxwise.runtime.video.state import (
     AGE,
     BOX,
@@ -52,11 +52,9 @@ from boxwise.runtime.video.state import (
 
 # In place of a frame's number: the next in turn; and no frame, so that one that waits comes out.
 NEXT_FRAME, NO_FRAME = -1, -2
-# Of a box's side, so that no box turns inside out.
-MOST_MOVE = 0.45
 # The stage fades out where boxes are so many times as far from their forecasts as in the fitted video, as they are
 # in shuffled or far sparser frames. Distances count from a little past an IoU of 1, so that none is 0.
-_FULL_TRUST, _NO_TRUST, _STILL = 1.6, 2.5, 1.05
+_FULL_TRUST, _NO_TRUST, _STILL = 1.5, 2.2, 1.05
 _UNTRUSTED_CARRYING = 4.0
 # Thresholds lie around these log-odds. Further out, slack would only blur the order of the boxes.
 _SLACK_MIDDLE, _SLACK_REACH = -1.0, 5.0
@@ -68,6 +66,8 @@ class Rescorer(NamedTuple):
 
     Attributes:
         reach: how many later frames it looks at.
+        most_carried: for how many frames it shows a lost track: no longer than the fitted video had any.
+        most_move: the share of a side that an edge may move: no further than the fitted video's boxes were off.
         steadiness: that of the fitted video. Where frames agree much less, it leaves boxes as they are.
         slack: a track's log-odds stay as they were until the network's are further away than this. So a box that
             has passed a threshold stays past it, whatever the threshold.
@@ -79,6 +79,8 @@ class Rescorer(NamedTuple):
     refiner: Network
     scorer: Network
     knots: np.ndarray
+    most_carried: float
+    most_move: float
     steadiness: float
     slack: float
     learned: np.ndarray
@@ -161,7 +163,7 @@ def _weighed(outputs: LaneTable, first: Number, terms: list[Number], places: Num
 
 
 @formula
-def _write_results(view: LaneTable, outputs: tuple, places: LaneTable, at: Number, trust: Number) -> None:
+def _write_results(view: LaneTable, outputs: tuple, places: LaneTable, at: Number, trust: Number, most: Number) -> None:
     """Put the new edges in place of the forecast, and the new log-odds in place of the held ones."""
     it, rows, (scored, refined) = _sighting(view, at), places[0, 0], outputs
     change = _weighed(scored, at, [term(it) for term in SCORE_TERMS.values()], rows)
@@ -171,7 +173,7 @@ def _write_results(view: LaneTable, outputs: tuple, places: LaneTable, at: Numbe
     ]
     view[HELD_GAIN, at] = it.gain / LOGIT_SCALE + trust * change - (1.0 - trust) * _UNTRUSTED_CARRYING * it.carried
     for edge, move in enumerate(moves):
-        view[FORECAST + edge, at] = it.box[edge] + trust * clipped(move, -MOST_MOVE, MOST_MOVE) * it.sides[edge]
+        view[FORECAST + edge, at] = it.box[edge] + trust * clipped(move, -most, most) * it.sides[edge]
 
 
 _ROWS_OF_LANES = np.arange(WIDTH, dtype=np.float32)[None] * BLOCK
@@ -201,7 +203,7 @@ def _rescore(
     unrest = (_STILL - (frame.scene[STEADINESS] or rescorer.steadiness)) / (_STILL - rescorer.steadiness)
     trust = np.float32(min(max((_NO_TRUST - unrest) / (_NO_TRUST - _FULL_TRUST), 0), 1))
     for at in range(0, columns, WIDTH):
-        _write_results(view, (scored, refined), _ROWS_OF_LANES, at, trust)
+        _write_results(view, (scored, refined), _ROWS_OF_LANES, at, trust, np.float32(rescorer.most_move))
     for at in range(len(found.scores)):
         gain, previous = view[HELD_GAIN, at], int(table[PREVIOUS, at])
         slack = trust * rescorer.slack * max(1 - abs(gain - _SLACK_MIDDLE) / _SLACK_REACH, 0)
@@ -210,7 +212,10 @@ def _rescore(
     scores = calibrated(work, table[HELD_GAIN, : len(found.scores)], rescorer.knots)
     for at in range(len(found.scores)):
         missed, box = table[MISSED, at], found.boxes[at]
-        if not rescorer.learned[min(found.labels[at], len(rescorer.learned) - 1)] or missed > MOST_CARRIED * carries:
+        if (
+            not rescorer.learned[min(found.labels[at], len(rescorer.learned) - 1)]
+            or missed > rescorer.most_carried * carries
+        ):
             continue
         for edge in range(4):
             box[edge] = view[FORECAST + edge, at]

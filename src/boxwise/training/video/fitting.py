@@ -105,7 +105,8 @@ def _outlook(film: Film, lesson: Lesson, tracker: Tracker, lookahead: int, seed:
 
     def rescorer(networks: tuple[Network, Network], edges: float, scores: float) -> Rescorer:
         scaled = networks[0].scaled(edges), networks[1].scaled(scores)
-        return Rescorer(lookahead, *scaled, UNCALIBRATED, tutor.steadiness, RECIPE.slack, learned, clips)
+        seen = tutor.most_carried, tutor.most_move, tutor.steadiness
+        return Rescorer._make([lookahead, *scaled, UNCALIBRATED, *seen, RECIPE.slack, learned, clips])
 
     def held_out(edges: float, scores: float) -> Detections:
         trackers = [tracker._replace(rescorer=rescorer(networks, edges, scores)) for networks in by_fold]

@@ -12,7 +12,7 @@ from boxwise.runtime.learned.network import Network
 from boxwise.runtime.video.features import EDGE_INPUTS, EDGE_TERMS, EVIDENCE, SCORE_TERMS, Sighting
 from boxwise.runtime.video.film import Film
 from boxwise.runtime.video.linking import MOST_CARRIED
-from boxwise.runtime.video.stage import MOST_MOVE, Tracker
+from boxwise.runtime.video.stage import Tracker
 from boxwise.runtime.video.state import LABEL, MISSED, SCENE, STEADINESS
 from boxwise.training.learned.descent import Descent, Samples
 from boxwise.training.logistic import logistic_weights
@@ -23,10 +23,12 @@ from boxwise.training.video.sightings import as_detections, in_image_order, tabl
 _MOST_COLUMNS, _MOST_SAMPLES = 100_000, 40_000
 # Edges are fitted in twentieths of a side, the size of error for which the descent's loss is made.
 _EDGE_SCALE = 20.0
+# Of a side, so that no box turns inside out.
+_MOST_MOVE = 0.45
 # Most sightings are weak and wrong. This share of those below these log-odds stands for them all.
 _WEAK_GAIN, _SHARE_OF_WEAK = -4.0, 0.2
 # Of the target: a hit at IoU 0.5. The rest is the share of COCO's thresholds hit.
-_HIT_SHARE = 0.3
+_HIT_SHARE = 0.15
 # How many samples' worth of belief that a sequence is like the others.
 _SEQUENCES_ALIKE = 10.0
 _EPOCHS, _RATE = 4, 0.01
@@ -39,6 +41,8 @@ class Tutor:
     would otherwise learn to tell the sequences apart.
 
     Attributes:
+        most_carried: the most frames that any of their tracks had missed.
+        most_move: the share of a side that nearly all their edges are off by at most.
         steadiness: the usual one of the labelled frames.
     """
 
@@ -63,6 +67,9 @@ class Tutor:
         )
         matches = match(self._found, truth)
         self._objects = np.where(matches.ignored & 1 == 0, matches.truth_rows, -1)
+        self.most_carried = float(columns[MISSED].max(initial=0))
+        errors = abs(self._errors(np.flatnonzero(self._objects >= 0)))
+        self.most_move = min(float(np.quantile(errors, 0.999)) if errors.size else 0.0, _MOST_MOVE)
         steadiness = columns[SCENE + STEADINESS, self._objects >= 0]
         self.steadiness = float(np.median(steadiness)) if len(steadiness) else 0.0
 
@@ -81,8 +88,11 @@ class Tutor:
         descent.train(samples, logistic, _EPOCHS, _RATE)
         return descent.network()
 
+    def _errors(self, hits: np.ndarray) -> np.ndarray:
+        return (self._truth.boxes[self._objects[hits]] - self._found.boxes[hits]) / self._sides[hits]
+
     def _edge_samples(self, hits: np.ndarray) -> Samples:
-        errors = (self._truth.boxes[self._objects[hits]] - self._found.boxes[hits]) / self._sides[hits]
+        errors = self._errors(hits)
         habits = np.zeros_like(errors)
         for sequence in np.unique(self._sequences[hits]):
             own = self._sequences[hits] == sequence
@@ -100,7 +110,7 @@ class Tutor:
         moves = [
             refiner.predictions(self._edge_inputs[rows, edge], self._edge_terms[rows, edge], edge) for edge in range(4)
         ]
-        boxes = found.boxes + np.stack(moves, axis=1).clip(-MOST_MOVE, MOST_MOVE) * self._sides[rows]
+        boxes = found.boxes + np.stack(moves, axis=1).clip(-self.most_move, self.most_move) * self._sides[rows]
         if self._clips:
             boxes = boxes.clip(0, np.tile(np.where(found.sizes > 0, found.sizes, np.inf)[found.image_index], 2))
         matches = match(replace(found, boxes=boxes), self._truth)
