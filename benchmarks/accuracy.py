@@ -29,7 +29,7 @@ def accuracy(run):
     nms, hand_made = (
         run.score(by_method(model, method, found)) for method in (summary.tuned_nms, summary.best_hand_made)
     )
-    ours, gain = run.score(model.apply(found, max_boxes=100)), summary.gain
+    ours, gain = run.score(model.apply(found, max_boxes=100, video=False)), summary.gain
     claim = f"{100 * gain.ap:+.2f} ({100 * gain.low:+.2f} to {100 * gain.high:+.2f})"
     gains = f"{hand_made[0] - nms[0]:+.2f}", f"{ours[0] - nms[0]:+.2f}"
     yield (
