@@ -22,6 +22,7 @@ from boxwise.layout.max_margin.cutting_planes import TRAINERS, Step, minimise
 from boxwise.layout.max_margin.exact import exact
 from boxwise.layout.max_margin.losses import LOSSES
 from boxwise.layout.max_margin.relaxations import belief_propagation, qpbo, trw_s
+from boxwise.layout.max_margin.scorer import Trained
 from boxwise.layout.max_margin.training import TOLERANCE, Training
 from boxwise.metrics.matching import match
 from boxwise.runtime.hand_made import HandMade
@@ -186,7 +187,7 @@ def searches(data: DataSet) -> None:
 
 def trainers(data: DataSet) -> None:
     c, tuner = data.model.chosen_C, Tuner(*data.fit, find_groups(*data.fit))
-    training = Training(*data.fit, tuner, "overlap", "standard", "greedy")
+    training = Training(*data.fit, tuner, Trained())
     problem, margins = training.problem(), (1, 0.1, 0.01)
 
     def objective(weights: np.ndarray) -> float:

@@ -78,6 +78,36 @@ def test_a_window_takes_one_label(model, score):
     assert "duplicate of box 1" in model.explain(boxes, scores, [0, 1, 2], index=0).reason
 
 
+@pytest.mark.parametrize("ranking", ["greedy", "max-marginal"])
+def test_a_link_takes_no_box_from_the_class_that_it_comes_from(ranking, tmp_path):
+    def with_sheep(images, seed):
+        """The detector calls everything a cow, and a third of the objects are sheep."""
+        found, truth = made_up(images, 1, seed=seed)
+        sheep = np.arange(len(truth)) % 3 == 0
+        truth = replace(truth, labels=sheep, classes=Catalog(names=("cow", "sheep")))
+        return replace(found, classes=Catalog(names=("cow",))), truth
+
+    MaxMarginLayout(C=0.03, ranking=ranking).fit(*with_sheep(80, 0)).save(tmp_path / "model")
+    model, (found, truth) = boxwise.load(tmp_path / "model"), with_sheep(40, 1)
+    assert ("cow", "sheep") in {(link.detected, link.labelled) for link in model.links.listing}
+    ours, nms = (
+        boxwise.evaluate(kept, truth).class_ap for kept in (model.apply(found), HandMade("nms", 0.5).apply(found, 100))
+    )
+    assert ours["cow"] > nms["cow"] - 0.03
+    assert ours["sheep"] > 0.3 * ours["cow"]
+    assert sorted(model([[0, 0, 80, 80]], [0.9], ["cow"], (640, 640)).classes) == ["cow", "sheep"]
+
+
+def test_a_box_that_is_linked_to_two_learned_classes_may_keep_both():
+    found, truth = made_up(80, 2)
+    rows = np.concatenate([np.arange(len(truth)), np.flatnonzero(truth.labels == 0)])
+    labels = np.where(np.arange(len(rows)) < len(truth), truth.labels[rows], 1)
+    # Each truck is labelled as a vehicle too.
+    truth = truth.take(rows, labels=labels, classes=Catalog(names=("truck", "vehicle")))
+    model = MaxMarginLayout(C=0.03).fit(replace(found, classes=Catalog(names=("truck", "car"))), truth)
+    assert sorted(model([[0, 0, 80, 80]], [0.9], ["truck"], (640, 640)).classes) == ["truck", "vehicle"]
+
+
 def test_classes_without_truth_or_never_seen_go_through_the_tuned_nms(data):
     found, truth = data
     model = MaxMarginLayout(C=0.03).fit(found, truth.take(truth.labels < 2), keep_other_classes=True)

@@ -76,29 +76,33 @@ def _search_images(
 
 
 class Windows(NamedTuple):
-    """The candidates of some images, with their local scores and the weights of their pairs."""
+    """The candidates of some images, with their local scores and the weights of their pairs.
+
+    With `one_label`, candidates with the same coordinates are one window. Otherwise each is a window of its own.
+    """
 
     boxes: np.ndarray
     labels: np.ndarray
     local: np.ndarray
     offsets: np.ndarray
     table: PairTable
+    one_label: bool = True
 
     def of_image(self, image: int) -> "Windows":
         rows = slice(self.offsets[image], self.offsets[image + 1])
         offsets = np.array([0, rows.stop - rows.start], np.int64)
-        return Windows(self.boxes[rows], self.labels[rows], self.local[rows], offsets, self.table)
+        return self._replace(boxes=self.boxes[rows], labels=self.labels[rows], local=self.local[rows], offsets=offsets)
 
     def gains(self, search: Search) -> np.ndarray:
         """Return the gains when chosen or when the search stopped; −∞ where the window took another label."""
-        gains = self.local.copy()
+        gains, search = self.local.copy(), search._replace(one_label=search.one_label and self.one_label)
         _search_images(self.boxes, self.labels, self.offsets, gains, self.table, search, NO_EVENTS)
         return gains
 
     def events(self, search: Search) -> np.ndarray:
         """Return the search's events on one image, with rows as actors and targets."""
         arguments = self.boxes, self.labels, self.offsets
-        search = search._replace(logs_events=True)
+        search = search._replace(logs_events=True, one_label=search.one_label and self.one_label)
         count = _search_images(*arguments, self.local.copy(), self.table, search, NO_EVENTS)
         events = np.empty((count, EVENT_COLUMNS))
         _search_images(*arguments, self.local.copy(), self.table, search, events)
@@ -110,7 +114,7 @@ class Windows(NamedTuple):
         events = self.events(RANK_ALL._replace(one_label=False))
         pair = np.zeros((len(self.local),) * 2)
         pair[events[:, ACTOR].astype(np.int64), events[:, TARGET].astype(np.int64)] = events[:, EFFECT]
-        windows = window_numbers(self.boxes)
+        windows = window_numbers(self.boxes, 0, self.one_label)
         return Energy(self.local, pair + pair.T).forbidding(windows[:, None] == windows)
 
     def ranked(self, ranking: str) -> tuple[np.ndarray, np.ndarray]:
@@ -123,7 +127,7 @@ class Windows(NamedTuple):
                 gains[start:stop], finished = max_marginals(self.of_image(image).energy())
                 if not finished:
                     warn("Some images are too crowded for exact max-marginals, so theirs are estimates.")
-        return gains, _best_labels(self.boxes, gains, self.offsets)
+        return gains, _best_labels(self.boxes, gains, self.offsets) if self.one_label else np.arange(len(gains))
 
 
 @kernel

@@ -94,7 +94,11 @@ class MaxMarginLayout(LayoutModel):
         from boxwise.layout.max_margin.training import C_VALUES, Training
         from boxwise.training.fitting import Learning
 
-        training = Training(lesson.found, lesson.truth, lesson.tuner, self.loss, self.trainer, self.ranking)
+        # Links copy a box into several classes. If it could keep one label only, a weak link would rob a good class.
+        settings = Trained(self.C, 0.0, self.loss, self.trainer, self.ranking, one_label=not lesson.links)
+        # A class with nothing but copies is mostly wrong, and would flatten the slope that all classes share.
+        borrowing = np.setdiff1d(lesson.links.table.targets, lesson.links.plain).tolist() if lesson.links else []
+        training = Training(lesson.found, lesson.truth, lesson.tuner, settings, borrowing)
         chosen_c, start, held_out = training.cross_validate(C_VALUES if self.C is None else (self.C,))
         with progress("Training on all images", None):
             solution = training.solve(chosen_c, start)
@@ -103,7 +107,7 @@ class MaxMarginLayout(LayoutModel):
             nms_iou=lesson.baseline.best("nms").setting,
             # Links have squashed the scores already.
             squash=Squash() if lesson.links else lesson.squash,
-            settings=Trained(self.C, chosen_c, self.loss, self.trainer, self.ranking),
+            settings=replace(settings, chosen_C=chosen_c),
             bounds=solution.steps,
         )
         lower, upper, _ = solution.steps[-1]

@@ -48,15 +48,16 @@ class Sums(NamedTuple):
 class LayoutProblem:
     """The risk on some of the examples' images."""
 
-    def __init__(self, examples: Examples, space: WeightSpace, images: np.ndarray) -> None:
+    def __init__(self, examples: Examples, space: WeightSpace, images: np.ndarray, one_label: bool = True) -> None:
         self._examples, self._space, self._images = examples, space, images
+        self._search = UNTIL_NO_GAIN._replace(one_label=one_label)
         self.dimension, self.examples = space.dimension, len(images)
 
     def most_violated(self, weights: np.ndarray, first: int, enough: float) -> Plane:
         space, order = self._space, np.concatenate([self._images[first:], self._images[:first]])
         expanded, sums = Sums(*space.expand(weights)), Sums(np.zeros(space.local_shape), np.zeros(space.pair_shape))
         table = space.table(expanded.pair)
-        loss, searched = _sum_worst(self._examples, order, expanded, table, UNTIL_NO_GAIN, NO_EVENTS, enough, sums)
+        loss, searched = _sum_worst(self._examples, order, expanded, table, self._search, NO_EVENTS, enough, sums)
         return Plane(space.collapse(*sums), loss, searched)
 
 

@@ -46,13 +46,14 @@ def local_features(scores: np.ndarray, squash: Squash, given: np.ndarray, rows: 
 
 @dataclass(frozen=True)
 class Trained:
-    """How the weights were trained, and how they rank."""
+    """How the weights were trained, and how they rank. With `one_label`, a window takes one label at most."""
 
     C: float | None = None
     chosen_C: float = 0.0
     loss: str = "overlap"
     trainer: str = "standard"
     ranking: str = "greedy"
+    one_label: bool = True
 
 
 @dataclass(frozen=True)
@@ -104,10 +105,11 @@ class MaxMargin(Linear):
     def windows(self, batch: Batch, rows: np.ndarray) -> Windows:
         labels = batch.labels[rows]
         local = local_scores(self._features(batch, rows), labels, self.local)
-        return Windows(batch.boxes.take(rows, axis=0), labels, local, rows.searchsorted(batch.offsets), self.table)
+        boxes, offsets = batch.boxes.take(rows, axis=0), rows.searchsorted(batch.offsets)
+        return Windows(boxes, labels, local, offsets, self.table, self.settings.one_label)
 
     def gains(self, batch: Batch, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All but the best label of a window gain −∞."""
+        """Where a window takes one label, all but its best gain −∞."""
         rows, searched = self._pruned(batch, limit)
         everything = self.windows(batch, rows)
         windows = everything if searched.all() else self.windows(batch, rows[searched])

@@ -1,5 +1,6 @@
 """Fitting the weights, and choosing C on held-out images."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from boxwise.layout.max_margin.bundle import Bundle
 from boxwise.layout.max_margin.cutting_planes import Solution, minimise
 from boxwise.layout.max_margin.losses import loss_changes, true_windows
 from boxwise.layout.max_margin.problem import Examples, LayoutProblem, count_relations
-from boxwise.layout.max_margin.scorer import MaxMargin, local_features
+from boxwise.layout.max_margin.scorer import MaxMargin, Trained, local_features
 from boxwise.layout.max_margin.weights import WeightSpace
 from boxwise.ops.suppress import nms_images
 from boxwise.runtime.linear import SCORE, given_features, pruning_ious
@@ -34,27 +35,31 @@ _LEAST_SLOPE = 0.01
 
 
 class Training:
-    """Paired data, prepared once for all folds and values of C."""
+    """Paired data, prepared once for all folds and values of C. Labels that are `left_out` go through NMS."""
 
-    def __init__(self, found: Detections, truth: Truth, tuner: Tuner, loss: str, trainer: str, ranking: str) -> None:
+    def __init__(
+        self, found: Detections, truth: Truth, tuner: Tuner, settings: Trained, left_out: Sequence[int] = ()
+    ) -> None:
         if truth.counts.max() > MAX_OBJECTS_PER_IMAGE:
             raise BoxwiseError(
                 f"{truth.source}: image {truth.images.keys[truth.counts.argmax()]} has {truth.counts.max():,} objects; "
                 f"the max-margin model's limit is {MAX_OBJECTS_PER_IMAGE:,}. Use the default model."
             )
-        self._tuner, self._online, self._ranking = tuner, trainer == "online", ranking
+        self._tuner, self._settings = tuner, settings
         self._nms_iou = tuner.best("nms").setting
         self._given = given_features(found.extras.get("features"), len(found))
         self._learned = np.bincount(truth.labels[~truth.ignored], minlength=len(found.classes) + 1) > 0
+        self._learned[list(left_out)] = False
 
         ious = pruning_ious(self._learned, self._nms_iou)
         rows = nms_images(found.boxes, found.scores, found.labels, found.offsets, ious, tuner.judge.limit)
         self._found = replace(found, extras={})
-        is_true, counted = true_windows(self._found.take(rows), truth)
+        is_true, counted = true_windows(self._found.take(rows), truth, settings.one_label)
         counted &= self._learned[found.labels[rows]]
         rows, is_true = rows[counted], is_true[counted]
         candidates, features = self._found.take(rows), local_features(found.scores, tuner.squash, self._given, rows)
-        self._examples = Examples.of(candidates, features, is_true, loss_changes(candidates, is_true, loss))
+        changes = loss_changes(candidates, is_true, settings.loss, settings.one_label)
+        self._examples = Examples.of(candidates, features, is_true, changes)
         self.space = WeightSpace(candidates, features, is_true)
         # Setting up a candidate, or summing a chosen pair's features, costs about as much as searching twenty pairs.
         objects = np.diff(self._examples.true_offsets)
@@ -62,13 +67,14 @@ class Training:
         self._most_passes = int(np.clip(_MOST_WORK / work, _FEWEST_PASSES, _MOST_PASSES))
 
     def problem(self, without_fold: int = -1) -> LayoutProblem:
-        return LayoutProblem(self._examples, self.space, np.flatnonzero(self._tuner.folds != without_fold))
+        images = np.flatnonzero(self._tuner.folds != without_fold)
+        return LayoutProblem(self._examples, self.space, images, self._settings.one_label)
 
     def solve(self, c: float, start: np.ndarray, without_fold: int = -1, bundle: Bundle | None = None) -> Solution:
         return minimise(
             self.problem(without_fold),
             c,
-            online=self._online,
+            online=self._settings.trainer == "online",
             tolerance=TOLERANCE,
             most_passes=self._most_passes * (4 if without_fold < 0 else 1),
             start=start,
@@ -78,7 +84,7 @@ class Training:
     def scorer(self, vector: np.ndarray) -> MaxMargin:
         local, pair = self.space.expand(vector)
         local[~self._learned, SCORE] = max(local[-1, SCORE], _LEAST_SLOPE)
-        settings = self._nms_iou, self._tuner.squash, self._ranking, self._tuner.judge.limit
+        settings = self._nms_iou, self._tuner.squash, self._settings.ranking, self._tuner.judge.limit, self._settings
         return MaxMargin(local, self.space.table(pair), self._learned, *settings)
 
     def pair_counts(self) -> np.ndarray:
@@ -109,7 +115,7 @@ class Training:
                 costly = c >= _COSTLY_C or not all(solution.converged for solution in solutions)
                 if costly and c_values.index(c) - c_values.index(best_c) >= 2:
                     break
-        return best_c, np.mean(best_vectors, axis=0), self._held_out(best_vectors, self._ranking)
+        return best_c, np.mean(best_vectors, axis=0), self._held_out(best_vectors, self._settings.ranking)
 
     def _held_out(self, vectors: list[np.ndarray], ranking: str) -> Detections:
         def apply(fold: int) -> Detections:
