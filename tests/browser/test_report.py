@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from moving import moving, video_model
 from PIL import Image, ImageColor
 from playwright.sync_api import sync_playwright
 from reported import AWKWARD, NAMES, awkwardly_named, in_other_classes, save_photos, seen_twice, without_some_labels
@@ -19,8 +20,8 @@ from boxwise.report.scenes import COLOURS
 from boxwise.runtime.relations import ABOVE, OVERLAP
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
-KINDS = ("learned", "max-margin", "joint", "many classes", "losing", "sources", "links")
-WITH_RELATIONS = tuple(kind for kind in KINDS if kind != "joint")
+KINDS = ("learned", "max-margin", "joint", "many classes", "losing", "sources", "links", "video")
+WITH_RELATIONS = tuple(kind for kind in KINDS if kind not in ("joint", "video"))
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +38,7 @@ def reports(tmp_path_factory):
         "max-margin": (MaxMarginLayout(C=0.1).fit(*fitted), found, truth, None),
         "links": (Layout().fit(in_other_classes(fitted[0]), fitted[1]), in_other_classes(found), truth, None),
         "unfound": (Layout().fit(*stock()), *stock(seed=1), None),
+        "video": (video_model(), *moving(seed=1), None),
         "joint": (joint, found, truth, photos),
         "many classes": (Layout().fit(*made_up(400, 300, 6)), *made_up(400, 300, 6, seed=1), None),
     }
@@ -89,6 +91,11 @@ def test_it_fits_a_phone_and_a_laptop(visit, kind):
         assert page.evaluate("document.documentElement.scrollWidth") == viewport["width"]
         verdict = page.locator("#verdict").bounding_box()
         assert verdict["y"] + verdict["height"] < viewport["height"] / 2
+
+
+def test_what_time_adds_is_on_the_first_screen(visit):
+    table = visit("video").locator("#time").bounding_box()
+    assert table["y"] + table["height"] < LAPTOP["height"]
 
 
 def test_text_and_plots_follow_the_colour_scheme(visit):

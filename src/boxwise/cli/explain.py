@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,12 +41,13 @@ def command(
     from boxwise.data.sources import source_keywords
     from boxwise.formats import read_detections
     from boxwise.models import load
+    from boxwise.runtime.applying import uses_time
     from boxwise.stream.as_fitted import as_fitted
 
     layout = load(model, "layout")
     source = one_or_several(files, layout)
-    found = read_detections(source, **as_fitted(layout, source, reading.keywords()))
-    found = in_pixels(found.take_images([_position(found, image)]))
+    whole = read_detections(source, **as_fitted(layout, source, reading.keywords()))
+    found = in_pixels(whole.take_images([_position(whole, image)]))
     keeping: dict[str, Any] = {
         "min_score": min_score,
         "max_boxes": max_boxes,
@@ -60,6 +62,9 @@ def command(
     explained = layout.explain(
         found.boxes, found.scores, classes, tuple(found.sizes[0]), index=boxes or None, **keeping
     )
+    if uses_time(layout.fitted, whole):
+        remark = "This explains the per-frame model. On video, apply also uses other frames, so its boxes can differ."
+        print(remark, end="\n\n", file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print(json.dumps([_plain(explanation, classes[explanation.index]) for explanation in explained]))
         return

@@ -344,6 +344,9 @@ class Detections(BoxSet):
         if any(part.classes != self.classes for part in self.context):
             object.__setattr__(self, "context", ())
 
+    def respelled(self, classes: Catalog, **changes: Any) -> Self:
+        return super().respelled(classes, context=tuple(part.respelled(classes) for part in self.context), **changes)
+
     def _check_values(self) -> None:
         super()._check_values()
         if not np.isfinite(self.scores).all():

@@ -17,6 +17,7 @@ from boxwise.layout.model import LayoutModel
 from boxwise.metrics.gate import ClassChange, Failure, Gate
 from boxwise.metrics.ranking import Ranking, gain_intervals, mean_over_classes
 from boxwise.pairing import pair
+from boxwise.runtime.applying import uses_time
 from boxwise.training.links.fitting import link_classes
 from boxwise.training.tuner import Judge, Tuner, best_boxes
 
@@ -129,13 +130,17 @@ def _run(model: LayoutModel, found: Detections, truth: Truth, judge: Judge, is_r
             if is_reference:
                 raise BoxwiseError(f"The model to compare against cannot run. {error} {_own_boxes()}") from error
             kept = found.take([])
+    return _Entry.of(_as_judged(kept, model, truth, judge), judge, note, refusal)
+
+
+def _as_judged(kept: Detections, model: LayoutModel, truth: Truth, judge: Judge) -> Detections:
     if model.links is None:
         # Pairing has settled which of the detector's classes are which of the truth's.
         places = np.full(len(truth.classes), -1)
         places[truth.labels] = judge.truth.labels
         labels = places[kept.labels]
         kept = kept.take(labels >= 0, labels=labels[labels >= 0], classes=judge.truth.classes)
-    return _Entry.of(in_classes(kept, judge.truth.classes), judge, note, refusal)
+    return in_classes(kept, judge.truth.classes)
 
 
 def _own_boxes() -> str:
@@ -174,6 +179,8 @@ def compare(
 
     A method is scored on each quarter of the images with the setting that did best on the other three.
     Its note gives the setting that does best on all. Quarters and intervals keep groups of images whole.
+    On video, a model's row is live, as `apply` gives it. One that has learned of video also gets a row frame by frame,
+    which the gate does not judge.
 
     Args:
         models: each model by the name for its row.
@@ -212,7 +219,13 @@ def compare(
     for name, model in models.items():
         own = against_boxes is not None and name == against
         boxes, labelled = pair(against_boxes, truth, linking=True) if own else (found, truth)  # type: ignore[arg-type]
-        entries[name] = entry = _run(model, boxes, labelled, judge, name == against)
+        entry = _run(model, boxes, labelled, judge, name == against)
+        if uses_time(model.fitted, boxes) and not entry.refusal:
+            kept = model.apply(boxes, max_boxes=judge.limit, if_unlike="model", video=False)
+            per_frame = _Entry.of(_as_judged(kept, model, labelled, judge), judge, entry.note)
+            entries.setdefault(f"{name}, frame by frame", per_frame)
+            remarks.append(f"{name} is measured live, as apply runs it on video. The gate judges that row.")
+        entries[name] = entry
         remarks += [f"{name} was {entry.note}, so its figures are too good to expect elsewhere."] * bool(entry.note)
         if entry.refusal:
             advice = f" {_own_boxes()}" * (name == against and not own)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxwise.report.runs import LIVE
 from boxwise.report.study import Study
 from boxwise.runtime.operating import Curve, OperatingPoint, parse_goal
 
@@ -42,7 +43,7 @@ class GoalRow(NamedTuple):
 def goal_row(study: Study, goal: str) -> GoalRow:
     measure, level = parse_goal(goal)
     before, after = (_rounded(side.curve.meeting(measure, level), side.curve) for side in study.sides)
-    stored = study.model.operating_point(goal)
+    stored = study.model.operating_point(goal, lookahead=LIVE if study.on_video else None)
     here = study.after.curve.at_threshold(stored.threshold)
     shortfall = math.inf if here is None else 0 if measure == "f1" else level - getattr(here, measure)
     by_chance = 0 < shortfall <= _margin(study, measure, stored.threshold)

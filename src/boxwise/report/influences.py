@@ -141,7 +141,8 @@ def measured_influences(model: LayoutModel, run: Run) -> Influences:
     if model.links:
         model, proposals = model.of(model.fitted.past_links), proposals_in(model.fitted, run.found)
         proposals = replace(proposals, extras=proposals.extras | {ROW: np.arange(len(proposals))})
-        run = replace(run, found=proposals, after=model.apply(proposals, max_boxes=run.limit, if_unlike="model"))
+        after = model.apply(proposals, max_boxes=run.limit, if_unlike="model", video=False)
+        run = replace(run, found=proposals, after=after)
     found, after = run.found, run.after
     sure = np.random.default_rng(0).permutation(after.extras[ROW][after.scores >= SURE])
     # Classes take turns, so that the rare ones are measured too.
@@ -182,7 +183,7 @@ def _probe(model: LayoutModel, run: Run, probes: np.ndarray, with_duplicates: bo
     duplicate = (places == OVERLAP) & (copies.labels == found.labels[actors])
     stays = (rows != actors) & ~(duplicate & with_duplicates)
     numbered = replace(copies, extras=copies.extras | {ROW: np.arange(len(copies))})
-    output = model.apply(numbered.take(stays), max_boxes=run.limit, if_unlike="model")
+    output = model.apply(numbered.take(stays), max_boxes=run.limit, if_unlike="model", video=False)
 
     without, beside = np.zeros(len(copies), np.float32), np.zeros(len(found), np.float32)
     without[output.extras[ROW]], beside[run.after.extras[ROW]] = output.scores, run.after.scores

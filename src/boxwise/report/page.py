@@ -20,6 +20,7 @@ from boxwise.report.gallery import make_gallery
 from boxwise.report.goals import goal_rows
 from boxwise.report.influences import SURE
 from boxwise.report.maps import relation_parts
+from boxwise.report.over_time import time_rows
 from boxwise.report.scenes import BLANK, COLOURS, MOST_MARKS
 from boxwise.report.shares import merge_of
 from boxwise.report.study import Study
@@ -87,6 +88,7 @@ def _render(study: Study) -> str:
         verdict=wording.verdict(study),
         findings=wording.findings(study, merge),
         merge=merge,
+        over_time=time_rows(study),
         goals=goal_rows(study),
         grouping=wording.grouping(study),
         fitted_warning=wording.fitted_warning(study),

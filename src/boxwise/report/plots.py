@@ -90,7 +90,7 @@ def draw_errors(axis: "Axes", study: Study) -> None:
 
 
 def draw_gain_sources(axis: "Axes", study: Study) -> None:
-    """Draw how much of the gain in AP comes from suppression, rescoring and refinement."""
+    """Draw how much of the gain in AP comes from suppression, rescoring, refinement and, on video, time."""
     parts = study.gain_sources | {"in all": sum(study.gain_sources.values())}
     points = 100 * np.array(list(parts.values()))
     starts = np.append(points[:-1].cumsum() - points[:-1], 0)

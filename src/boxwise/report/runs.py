@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from boxwise.layout.model import LayoutModel
 from boxwise.ops.suppress import nms
 from boxwise.pairing import pair
 from boxwise.pairing.classes import in_labelled_classes
+from boxwise.runtime.applying import uses_time
 from boxwise.training.tuner import usual_limit
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # The extra column by which an output box names its row of the input.
 ROW = "row"
+LIVE, AHEAD = 0, 8
 _TIMED_IMAGES = 200
 _TIMING_SECONDS = 1.0
 
@@ -35,6 +37,7 @@ class Run:
     """`found` is the model's input, and `plain` the same as a hand-made method takes it.
 
     All but `found` are in the truth's classes. Times are for one image; `limit` is the most boxes kept in one.
+    `after` and `seconds` are the per-frame model's. Where time matters, `on_video` has the output by lookahead.
     """
 
     found: Detections
@@ -46,6 +49,7 @@ class Run:
     limit: int
     seconds: float
     baseline_seconds: float | None = None
+    on_video: dict[int, Detections] = field(default_factory=dict)
 
 
 @contextmanager
@@ -59,10 +63,10 @@ def quietly() -> Iterator[None]:
 def run_layout(model: LayoutModel, found: Detections, truth: Truth) -> Run:
     """Run a layout model, and the NMS that was tuned when it was fitted."""
     found, truth = pair(found, truth, linking=model.links is not None)
-    features = {name: column for name, column in found.extras.items() if name == "features"}
+    given, features = found, {name: column for name, column in found.extras.items() if name == "features"}
     found = replace(found, extras=features | source_extras(found) | {ROW: np.arange(len(found))})
     limit, rule = usual_limit(truth), model.summary.tuned_nms
-    after = model.apply(found, max_boxes=limit, if_unlike="model")
+    after = model.apply(found, max_boxes=limit, if_unlike="model", video=False)
     plain = model.sources.settled(found)
     plain = replace(plain, scores=model.squash(plain.scores))
     if model.links:
@@ -77,22 +81,28 @@ def run_layout(model: LayoutModel, found: Detections, truth: Truth) -> Run:
     columns = features | (source_keywords(found) if model.sources else {})
 
     def call_model(image: int, rows: slice) -> None:
-        given = {name: column[rows] for name, column in columns.items() if column is not None}
+        own = {name: column[rows] for name, column in columns.items() if column is not None}
         model(
             found.boxes[rows],
             found.scores[rows],
             classes[rows],
             found.sizes[image].tolist(),
             if_unlike="model",
-            **given,
+            **own,
         )
 
     def call_nms(image: int, rows: slice) -> None:
         nms(found.boxes[rows], found.scores[rows], found.labels[rows], rule.setting)
 
+    def over_time(lookahead: int) -> Detections:
+        # The columns as given decide whether boxes are carried, and a carried box has none of them.
+        kept = replace(model.apply(given, max_boxes=limit, if_unlike="model", lookahead=lookahead), extras={})
+        return in_classes(kept, truth.classes) if model.links else kept
+
     with quietly():
         times = _median_seconds(call_model, found), _median_seconds(call_nms, found)
-    return Run(found, plain, truth, before, after, "tuned NMS", limit, *times)
+        on_video = {lookahead: over_time(lookahead) for lookahead in (LIVE, AHEAD) if uses_time(model.fitted, given)}
+    return Run(found, plain, truth, before, after, "tuned NMS", limit, *times, on_video)
 
 
 def _median_seconds(call: Callable[[int, slice], None], found: Detections) -> float:

@@ -101,8 +101,8 @@ def most_urgent(marks: list[Mark]) -> list[Mark]:
 
 
 def suspects(study: Study, count: int) -> tuple[list[Suspect], int]:
-    """Return the model's surest boxes that have no truth, and how many there are in all."""
-    side, truth, names = study.after, study.truth, study.truth.classes.keys
+    """Return the per-frame model's surest boxes that have no truth, and how many there are in all."""
+    side, truth, names = study.per_frame, study.truth, study.truth.classes.keys
     kept, kinds = side.kept, errors_by_kind(side.kept, truth, side.matches, min_score=SURE).kinds
     rows = np.flatnonzero((kinds == Kind.BACKGROUND) | (kinds == Kind.WRONG_CLASS))
     sources, wrong_class, kept = study.sources_in(side)[rows], kinds[rows] == Kind.WRONG_CLASS, kept.take(rows)

@@ -1,4 +1,4 @@
-"""What each source of boxes gives a model that merges several."""
+"""What each source of boxes gives a model that merges several, frame by frame."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -46,17 +46,17 @@ def merge_of(study: Study) -> Merge | None:
     if not study.source_names:
         return None
     model, run = study.model, study.run
-    settled, shown = model.sources.settled(run.found), study.after.errors.kinds > Kind.LEFT_OUT
+    settled, shown = model.sources.settled(run.found), study.per_frame.errors.kinds > Kind.LEFT_OUT
     given, plain = np.asarray(sources_of(settled).index), replace(model.summary.tuned_nms, weights=())
 
     def gain_over(rows: np.ndarray) -> Gain:
-        kept = model.apply(run.found.take(rows), max_boxes=run.limit, if_unlike="model")
+        kept = model.apply(run.found.take(rows), max_boxes=run.limit, if_unlike="model", video=False)
         fewer = study.side("", in_classes(kept, run.truth.classes) if model.links else kept)
-        return gain_interval(study.after.ranking, fewer.ranking, groups=study.groups)
+        return gain_interval(study.per_frame.ranking, fewer.ranking, groups=study.groups)
 
     def share(at: int, name: str) -> SourceShare:
         alone = study.side("", plain.apply(run.plain.take(np.asarray(sources_of(run.plain).index) == at), run.limit))
-        kept, own = np.count_nonzero(study.sources_in(study.after)[shown] == name), settled.take(given == at)
+        kept, own = np.count_nonzero(study.sources_in(study.per_frame)[shown] == name), settled.take(given == at)
         return SourceShare(name, _passes(own), len(own), int(kept), float(alone.ap.mean()), gain_over(given != at))
 
     with quietly():

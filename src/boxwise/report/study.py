@@ -20,7 +20,7 @@ from boxwise.metrics.matching import Matches, match
 from boxwise.metrics.ranking import Ranking, gain_interval, mean_over_classes
 from boxwise.report.influences import Influences, measured_influences, weighed_influences
 from boxwise.report.photos import split_holding
-from boxwise.report.runs import ROW, run_joint, run_layout
+from boxwise.report.runs import LIVE, ROW, run_joint, run_layout
 from boxwise.runtime.links import Links
 from boxwise.runtime.operating import Curve, OperatingPoint
 from boxwise.runtime.rules import ClassKey
@@ -92,7 +92,8 @@ class Study:
         groups: what tells which images belong together, as for `fit`. So is `same_scenes`.
 
     Attributes:
-        before, after: the baseline and the model.
+        before, after: the baseline and the model as `apply` runs it, which on video is live.
+        per_frame: the model on each image alone. It is `after`, unless the model has learned of video and gets one.
         labels: the positions in `truth.classes` of the judged classes: those with objects and, unless the model has
             links, with boxes.
         judged_truth: the truth, with the objects of other classes ignored.
@@ -132,7 +133,8 @@ class Study:
         self._judged = np.isin(np.arange(len(self.objects)), self.labels)
         self.judged_truth = replace(self.truth, ignored=self.truth.ignored | ~self._judged[self.truth.labels])
         self.before = self.side(self.run.baseline, self.run.before)
-        self.after = self.side("boxwise", self.run.after)
+        self.per_frame = self.side("boxwise", self.run.after)
+        self.after = self.side("boxwise", self.run.on_video[LIVE]) if self.on_video else self.per_frame
 
     def side(self, name: str, kept: Detections) -> Side:
         """Judge any paired boxes as the model's are judged."""
@@ -147,6 +149,11 @@ class Study:
     @property
     def is_joint(self) -> bool:
         return bool(self.model.kind == "joint")
+
+    @property
+    def on_video(self) -> bool:
+        """Whether the images are frames, and the model has learned to use their order."""
+        return bool(self.run.on_video)
 
     @property
     def has_thresholds(self) -> bool:
@@ -202,17 +209,19 @@ class Study:
 
         The baseline's boxes become the model's in four steps. Those that the model drops go; the rest take
         its scores; those that only it keeps come in; all take its edges. Steps one and three are suppression.
+        On video, those steps lead to the per-frame model, and "time" is the rest.
         """
-        first, last = self.before.ap.mean(), self.after.ap.mean()
+        first, last = self.before.ap.mean(), self.per_frame.ap.mean()
         if self.is_joint:
             return {"suppression": 0.0, "rescoring": float(last - first), "refinement": 0.0}
-        before, after = self.before.kept, self.after.kept
+        before, after = self.before.kept, self.per_frame.kept
         unmoved = replace(after, boxes=self.run.found.boxes[after.extras[ROW]])
         # With links, one box of the input can come back under two classes.
         old, new = (kept.extras[ROW] * len(self.objects) + kept.labels for kept in (before, after))
         steps = before.take(np.isin(old, new)), unmoved.take(np.isin(new, old)), unmoved
         changes = np.diff([first, *(self.side("", kept).ap.mean() for kept in steps), last]).tolist()
-        return {"suppression": changes[0] + changes[2], "rescoring": changes[1], "refinement": changes[3]}
+        time = {"time": float(self.after.ap.mean() - last)} if self.on_video else {}
+        return {"suppression": changes[0] + changes[2], "rescoring": changes[1], "refinement": changes[3]} | time
 
     @cached_property
     def influences(self) -> Influences:

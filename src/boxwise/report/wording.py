@@ -10,6 +10,7 @@ from boxwise.report.influences import Influences, Relation
 from boxwise.report.shares import Merge
 from boxwise.report.study import Study
 from boxwise.runtime.summary import Gain
+from boxwise.runtime.video.footage import is_video
 
 # For each of the seven relations: a cell's name, and its place in a sentence.
 PLACES = ("far", "corner", "above", "on top", "below", "beside", "overlap")
@@ -67,6 +68,8 @@ def verdict(study: Study) -> str:
     if len(study.groups) < 2:
         one = "image" if len(study.truth.images) < 2 else "group of images"
         claim = f"differs from {baseline} by {signed(100 * gain.ap)} AP on this one {one}"
+    if study.on_video:
+        return f"Live on video, the model {claim}. Its per-frame part takes {duration(study.run.seconds)} per image."
     return f"The model {claim}, and takes {duration(study.run.seconds)} per image."
 
 
@@ -84,18 +87,23 @@ def findings(study: Study, merge: Merge | None) -> list[str]:
         f"It makes {counted(after, 'mistake')}, counting false positives and missed objects, against "
         f"{before:,} for {baseline}. Each has its best confidence threshold."
     )
-    return [advice, *([_sources(study, merge)] if merge else []), errors, *_high_precision(study)]
+    return [advice, *([_sources(study, merge)] if merge else []), errors, *_high_precision(study), *_idle_time(study)]
+
+
+def _idle_time(study: Study) -> list[str]:
+    tried_in_vain = not (study.is_joint or study.on_video) and study.model.summary.video and is_video(study.run.found)
+    return ["Time added nothing in the fit, so on video the model only adds track ids."] if tried_in_vain else []
 
 
 def _sources(study: Study, merge: Merge) -> str:
     """Part the gain of further passes from that of the model, since the baseline may run none."""
     nms, more = study.model.summary.tuned_nms, merge.others_add
-    passes = sum(share.passes for share in merge.shares)
+    passes, gain = sum(share.passes for share in merge.shares), study.per_frame.ap.mean() - study.before.ap.mean()
     baseline = sum(share.passes for share in merge.shares if share.name not in nms.left_out)
     return (
         f"The model needs {passes} detector passes an image, and {study.before.name} needs {baseline}; the times leave "
-        f"those out. With the source “{merge.main.name}” alone, the model's gain is "
-        f"{signed(100 * (study.gain.ap - more.ap))} AP. The other passes add {signed(100 * more.ap)} AP "
+        f"those out. With the source “{merge.main.name}” alone, the {'per-frame ' * study.on_video}model's gain "
+        f"is {signed(100 * (gain - more.ap))} AP. The other passes add {signed(100 * more.ap)} AP "
         f"(95% interval {interval(more)})."
     )
 
@@ -127,7 +135,7 @@ def fitted_warning(study: Study) -> str | None:
         summary = study.model.summary
         gain = f"{signed(100 * summary.gain.ap)} AP (95% interval {interval(summary.gain)})"
         chance = ", which is within chance" * (summary.gain.low <= 0 <= summary.gain.high)
-        advice = f"Held out during the fit, the gain was {gain}{chance}."
+        advice = f"Held out during the fit, the gain {'frame by frame ' * study.on_video}was {gain}{chance}."
         if (lead := summary.hand_made_figures.ap - summary.model_figures.ap) >= 0.00005:
             advice += f" There, a classical method beat the model by {100 * lead:.2f} AP: {summary.best_hand_made}."
     return f"The model was fitted on {which} or their scenes, so the figures here are too good. {advice}"

@@ -60,6 +60,11 @@ def takes_as_video(fitted: Fitted, found: Detections, video: bool | None, lookah
     return False
 
 
+def uses_time(fitted: Fitted, found: Detections) -> bool:
+    """Say whether `apply` may give other boxes or scores than the model does frame by frame."""
+    return bool(fitted.tracking.outlooks) and is_video(found)
+
+
 def parts_in(fitted: Fitted, found: Detections) -> list[Detections]:
     """Return the detections and any context, which may still hold sources that were left out of the fit."""
     parts = [found, *found.context]
