@@ -32,7 +32,7 @@ def test_a_model_that_moves_no_box_gains_nothing_from_refinement(margin_model, f
 
 
 def test_new_scores_for_the_boxes_of_nms_are_all_rescoring(model, fresh, monkeypatch):
-    def rescored(found, max_boxes, if_unlike):
+    def rescored(found, max_boxes, if_unlike, video):
         kept = model.summary.tuned_nms.apply(found, max_boxes)
         return replace(kept, scores=1 - kept.scores)
 
@@ -105,7 +105,7 @@ def test_goals_give_each_method_its_best_threshold(study):
 @pytest.mark.parametrize(("lost", "by_chance"), [(0.01, True), (0.2, False)])
 def test_a_narrow_miss_is_put_down_to_chance(study, lost, by_chance, monkeypatch):
     point = study.after.curve.at_recall(0.8 - lost)
-    monkeypatch.setattr(study.model, "operating_point", lambda goal: point)
+    monkeypatch.setattr(study.model, "operating_point", lambda goal, lookahead: point)
     row = goal_row(study, "recall at least 0.8")
     assert (row.missed, row.by_chance) == (True, by_chance)
 
