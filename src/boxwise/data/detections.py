@@ -345,7 +345,8 @@ class Detections(BoxSet):
             object.__setattr__(self, "context", ())
 
     def respelled(self, classes: Catalog, **changes: Any) -> Self:
-        return super().respelled(classes, context=tuple(part.respelled(classes) for part in self.context), **changes)
+        context = tuple(part.respelled(classes) for part in self.context)
+        return super().respelled(classes, **{"context": context} | changes)
 
     def _check_values(self) -> None:
         super()._check_values()
