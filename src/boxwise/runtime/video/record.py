@@ -72,7 +72,7 @@ class Tracking:
             for name, (_, terms) in _NAMES.items():
                 own |= getattr(rescorer, name).arrays(name, len(terms))
             arrays |= {f"video_{rescorer.reach}_{name}": array for name, array in own.items()}
-        outlooks = [msgspec.convert(each, _OutlookHeader, from_attributes=True) for each in rescorers]
+        outlooks = [msgspec.convert(each._asdict(), _OutlookHeader) for each in rescorers]
         weights = dict(zip(LINK_TERMS, self.linker.weights.tolist(), strict=True))
         return msgspec.to_builtins(_TrackingHeader(weights, self.linker.agility, outlooks, _NAMES)), arrays
 
