@@ -61,7 +61,7 @@ def variants(run):
 def other_input(run):
     model = run.model if run.name in ("coco", "hard-hat") else None
     for name, found in variants(run).items() if model else ():
-        outputs = by_method(model, model.summary.tuned_nms, found), model.apply(found, max_boxes=100)
+        outputs = by_method(model, model.summary.tuned_nms, found), model.apply(found, max_boxes=100, video=False)
         yield name, *(points(run.score(kept)) for kept in outputs)
 
 

@@ -14,8 +14,10 @@ import numpy as np
 import boxwise
 from benchmarks.accuracy import by_method
 from benchmarks.sets import print_tables
-from boxwise.data.timeline import Timeline, frame_name
+from boxwise.data.timeline import frame_name
 from boxwise.metrics.matching import match
+from boxwise.report.over_time import interruptions
+from boxwise.report.study import Side
 from boxwise.runtime.video import state
 from boxwise.runtime.video.features import Sighting
 from boxwise.runtime.video.film import Film
@@ -49,26 +51,14 @@ def hota(kept, truth, **options):
     return 100 * boxwise.evaluate(kept, truth, **options).figures.get("HOTA", np.nan)
 
 
-def blinks(kept, truth):
-    """Return how often an object is lost and found again, at the threshold of the best F1."""
-    if "track" not in truth.extras:
-        return np.nan
-    threshold = boxwise.evaluate(replace(kept, extras={}), truth, f1=True).best.threshold
-    rows, timeline = match(kept, truth).truth_rows[kept.scores >= threshold], Timeline.of(truth.images)
-    keys = timeline.frames[truth.image_index], truth.extras["track"], timeline.sequences[truth.image_index]
-    order = np.lexsort(keys)
-    order = order[~truth.ignored[order]]
-    seen, is_new = np.isin(order, rows), np.append(True, np.diff(np.array(keys[1:])[:, order]).any(axis=0))
-    finds = np.bincount(is_new.cumsum(), seen & (is_new | ~np.roll(seen, 1)))
-    return int(np.maximum(finds - 1, 0).sum())
-
-
 def accuracy(run):
     (found, truth), model = run.test, run.model
     by_frame = model.apply(found, max_boxes=100, video=False)
     live, *ahead = (model.apply(found, max_boxes=100, lookahead=frames) for frames in (0, 2, 8))
     outputs = by_method(model, model.summary.tuned_nms, found), by_frame, live, *ahead
-    lost = ", ".join(f"{blinks(kept, truth)}" for kept in (by_frame, live, ahead[-1]))
+    lost = ", ".join(
+        f"{interruptions(Side('', kept, truth, match(kept, truth)))}" for kept in (by_frame, live, ahead[-1])
+    )
     yield *(f"{run.score(kept)[0]:.2f}" for kept in outputs), f"{hota(live, truth):.1f}", lost
 
 

@@ -100,7 +100,7 @@ def rewritten(source, target, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda name, data: data.replace(b'"format_version": 3', b'"format_version": 4'), "newer boxwise"),
+        (lambda name, data: data.replace(b'"format_version": ', b'"format_version": 9'), "newer boxwise"),
         (lambda name, data: data[:-8] if name == "kinds.npy" else data, "damaged"),
         (lambda name, data: data[:-8] + b"\x09" + b"\0" * 7 if name == "kinds.npy" else data, "damaged"),
         (lambda name, data: data.replace(b"<f4", b"|O "), "damaged"),
