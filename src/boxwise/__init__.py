@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from boxwise._support.errors import BoxwiseWarning as BoxwiseWarning
     from boxwise._support.progress import show_progress as show_progress
     from boxwise._support.threads import set_threads as set_threads
+    from boxwise.adapters.detecting import detect as detect
     from boxwise.adapters.drawing import draw as draw
     from boxwise.data.detections import Catalog as Catalog
     from boxwise.data.detections import Detections as Detections
@@ -51,6 +52,7 @@ _HOMES = {
     "box_vote": "ops.suppress",
     "compare": "layout.comparison",
     "convert": "formats",
+    "detect": "adapters.detecting",
     "draw": "adapters.drawing",
     "evaluate": "metrics",
     "fit": "workflow.fitting",

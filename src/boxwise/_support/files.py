@@ -12,6 +12,7 @@ from pathlib import Path
 from boxwise._support.errors import BoxwiseError, library_reason
 
 AnyPath = str | os.PathLike[str]
+_Input = AnyPath | list[Path] | Mapping[str, AnyPath] | None
 
 # `Path` makes one slash of an address's two. A Windows drive has a single letter.
 _ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+]+):[/\\]")
@@ -48,11 +49,12 @@ def staged(path: AnyPath) -> Iterator[Path]:
             shutil.rmtree(stage, ignore_errors=True)
 
 
-def refuse_overwrite(output: AnyPath, *inputs: AnyPath | Mapping[str, AnyPath] | None) -> None:
+def refuse_overwrite(output: AnyPath, *inputs: _Input) -> None:
     """Stop, before any long work, if the output cannot be written or would replace a part of the input."""
     with _write_failures_worded(output):
         target = _local(output)
-        paths = [path for given in inputs for path in (given.values() if isinstance(given, Mapping) else [given])]
+        lists = (list(given.values()) if isinstance(given, Mapping) else given for given in inputs)
+        paths = [path for given in lists for path in (given if isinstance(given, list) else [given])]
         for source in (Path(given).resolve() for given in paths if given):
             if source == target or (source.exists() and target.exists() and source.samefile(target)):
                 raise BoxwiseError(f"{output} is also an input, and would be lost. Choose another name for the output.")
@@ -61,7 +63,7 @@ def refuse_overwrite(output: AnyPath, *inputs: AnyPath | Mapping[str, AnyPath] |
         os.rmdir(tempfile.mkdtemp(prefix=".boxwise-", dir=next(filter(Path.exists, target.parents), target)))
 
 
-def check_model_path(output: AnyPath, *inputs: AnyPath | Mapping[str, AnyPath] | None) -> None:
+def check_model_path(output: AnyPath, *inputs: _Input) -> None:
     """As `refuse_overwrite`, for a model, which replaces nothing but an older model."""
     refuse_overwrite(output, *inputs)
     path = Path(output)

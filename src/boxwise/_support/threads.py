@@ -59,11 +59,16 @@ def two_at_a_time(work: Callable[[Item], Result], items: Iterable[Item]) -> Iter
 
     One call's serial steps then overlap the other's, in memory that does not grow with the items or the cores.
     """
-    if (share := thread_count() // 2) < 1:
+    return some_at_a_time(work, items, min(thread_count(), 2), thread_count() // 2)
+
+
+def some_at_a_time(work: Callable[[Item], Result], items: Iterable[Item], count: int, share: int) -> Iterator[Result]:
+    """As `two_at_a_time`, with `count` calls that have `share` threads each. One at a time, a call has them all."""
+    if count <= 1:
         yield from map(work, items)
         return
-    with _pool(2, share) as pool:
-        yield from in_order((pool.submit(work, item) for item in items), lambda: 3)
+    with _pool(count, share) as pool:
+        yield from in_order((pool.submit(work, item) for item in items), lambda: count + 1)
 
 
 def in_order(futures: Iterable[Any], most_pending: Callable[[], int]) -> Iterator[Any]:

@@ -1,78 +1,52 @@
-"""From image files to one `Detections`."""
+"""From images to one `Detections`."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from threading import Semaphore
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from boxwise import formats
-from boxwise._support.errors import BoxwiseError
-from boxwise._support.files import AnyPath
 from boxwise._support.progress import progress
-from boxwise._support.threads import in_threads, thread_count
-from boxwise.adapters.choosing import Chooser
+from boxwise._support.threads import some_at_a_time
+from boxwise.adapters.clips import Load
 from boxwise.adapters.finder import BoxFinder
-from boxwise.adapters.pictures import Pictures
+from boxwise.adapters.footage import Footage, footage_of
+from boxwise.adapters.footage import Images as Images
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.classes import ClassMap
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import EVERYWHERE, SOURCE, source_column, window_columns
-from boxwise.formats.images import image_sizes, open_image
 
-Images = AnyPath | Sequence[AnyPath]
-
-# An image to a core beats all cores on one image, but each image in flight holds the network's activations.
-MOST_IMAGES_AT_ONCE = 8
-# Decoding takes about ten bytes a pixel.
-_MOST_PIXELS_AT_ONCE = 100_000_000
+# An image's place in the footage, and its boxes.
+Seen = tuple[int, RawBoxes]
 
 
-def image_files(images: Images, split: str | None) -> tuple[Catalog, list[Path]]:
-    """Return the images' names and paths. Files in a list are named from the folder that they share."""
-    if isinstance(images, str | os.PathLike):
-        return formats.find_images(images, split=split)
-    paths = [Path(os.path.abspath(image)) for image in images]
-    if not paths or len(set(paths)) < len(paths):
-        raise BoxwiseError("The list of images is empty or names a file twice. Give each image once.")
-    shared = os.path.commonpath([path.parent for path in paths])
-    return Catalog(names=tuple(path.relative_to(shared).as_posix() for path in paths)), paths
+def collect(finder: BoxFinder, images: Images, split: str | None) -> Detections:
+    """Return a detector's raw boxes on each image."""
+    footage = footage_of(images, split)
+    return gathered(run_on(finder, footage), footage, finder.classes, finder)
 
 
-def collect(
-    finder: BoxFinder,
-    images: Images,
-    split: str | None,
-    choose: Chooser | None = None,
-    pictures: Pictures | None = None,
-) -> Detections:
-    """Run a detector on each image, as upright RGB, and pass its boxes through a model if there is one."""
-    catalog, paths = image_files(images, split)
-    turn = Semaphore(at_once := images_at_once(paths))
+def run_on(finder: BoxFinder, footage: Footage) -> Iterator[Seen]:
+    """Run a detector on each image, as upright RGB. Only a few images are held at a time."""
 
-    def run(first: int) -> list[RawBoxes]:
-        with turn:
-            found = finder.run([open_image(path) for path in paths[first : first + finder.batch]])
-        advance(len(found))
-        if pictures:
-            for image, raw in enumerate(found, first):
-                pictures.note(image, raw)
-        return [choose(raw, None, None) for raw in found] if choose else found
+    def run(batch: list[tuple[int, Load]]) -> list[Seen]:
+        places, loads = zip(*batch, strict=True)
+        return list(zip(places, finder.run([load() for load in loads]), strict=True))
 
-    with progress("Detecting", len(paths)) as advance:
-        firsts = range(0, len(paths), finder.batch)
-        parts = in_threads(run, firsts) if finder.runs_side_by_side and at_once > 1 else map(run, firsts)
-        results = [result for part in parts for result in part]
-    classes = finder.classes if choose is None else choose.classes
-    return replace(collected(results, catalog, classes, "the detector's boxes"), origin=finder.origin)
+    images = footage.read(range(len(footage.images)))
+    batches = iter(lambda: list(islice(images, finder.batch)), [])
+    with progress("Detecting", len(footage.images)) as advance:
+        for part in some_at_a_time(run, batches, footage.at_once if finder.runs_side_by_side else 1, share=1):
+            yield from part
+            advance(len(part))
 
 
-def images_at_once(paths: Sequence[Path]) -> int:
-    largest = image_sizes(paths[:: -(-len(paths) // MOST_IMAGES_AT_ONCE)]).prod(axis=1).max()
-    return min(thread_count(), len(paths), MOST_IMAGES_AT_ONCE, max(int(_MOST_PIXELS_AT_ONCE // largest), 1))
+def gathered(seen: Iterable[Seen], footage: Footage, classes: Catalog, finder: BoxFinder) -> Detections:
+    places, found = zip(*seen, strict=True)
+    images = footage.images if len(places) == len(footage.images) else footage.images.take(places)
+    return replace(collected(found, images, classes, "the detector's boxes"), origin=finder.origin)
 
 
 def collected(found: Sequence[RawBoxes], images: Catalog, classes: Catalog, source: str) -> Detections:

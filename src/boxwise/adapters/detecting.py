@@ -1,29 +1,27 @@
 """From a detector's path and a set of images to their boxes."""
 
 import os
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from boxwise import formats
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise._support.settings import setting
 from boxwise._support.threads import thread_count
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import ClassNames
-from boxwise.adapters.collecting import MOST_IMAGES_AT_ONCE, Images, collect, image_files, images_at_once
+from boxwise.adapters.collecting import gathered, run_on
 from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.footage import MOST_IMAGES_AT_ONCE, Footage, Images, footage_of, truth_if_any
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.onnx.scaling import settle_scaling
 from boxwise.adapters.onnx.whole import WholeGraph, is_whole_graph
 from boxwise.adapters.opening import open_detector
-from boxwise.adapters.pictures import Pictures
+from boxwise.adapters.pictures import Pictures, pictures_of
 from boxwise.adapters.raw import Size
 from boxwise.adapters.views.finder import views_for, with_views
 from boxwise.data.detections import Catalog, Detections
@@ -33,7 +31,7 @@ from boxwise.runtime.file import fitted_of
 
 def detect(
     detector: AnyPath,
-    images: Images,
+    images: Images | Footage,
     *,
     model: Any = None,
     split: str | None = None,
@@ -49,7 +47,7 @@ def detect(
     pictures: AnyPath | None = None,
     **keeping: Any,
 ) -> Detections:
-    """Return a detector's raw boxes for a folder of images, a list of files, or a `data.yaml`'s split.
+    """Return a detector's raw boxes for a folder of images or videos, a file, a list, or a `data.yaml`'s split.
 
     The detector is an ONNX export, Ultralytics' weights or export, or a Hugging Face model. With a boxwise `model`,
     or its path, return what that keeps of the boxes. Further keywords, such as `min_score` and `if_unlike`,
@@ -57,11 +55,14 @@ def detect(
 
     `views` are further looks at each image, such as "flip,larger,tiles". A model repeats those that it was fitted on.
     `pictures` is a new folder for a JPEG of each image with its boxes: with a model, before and after.
+    For a video it is a new video file, such as drawn.mp4, or a new folder for a video of each.
 
     Where an export does not say how its pixels are scaled, they are scaled as when the model was fitted. Without
     a model, the usual scaling is checked against `labels`, or against the labels of the data set that is given.
     """
-    drawn = None if pictures is None else Pictures(pictures)
+    footage = footage_of(images, split)
+    model = None if model is None else fitted_of(model)
+    drawn = None if pictures is None else pictures_of(footage, pictures, model, keeping)
     given = next((name for name, value in keeping.items() if value), None)
     if model is None and labels is None and is_whole_graph(Path(detector)):
         reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}
@@ -69,18 +70,13 @@ def detect(
             raise BoxwiseError(f"{detector} gives final boxes, and views need raw ones. Give the detector itself.")
         if given := given or next((name for name, value in reading.items() if value is not None), None):
             raise BoxwiseError(f"{detector} has its settings built in. Give {setting(given)} when you export it.")
-        whole = WholeGraph(Path(detector), thread_count() - images_at_once(image_files(images, split)[1]) + 1)
-        found = collect(whole, images, split, None, drawn)
-        if drawn:
-            drawn.save(image_files(images, split)[1], found, whole.names, None, {})
-        return replace(found, source=f"the boxes of {detector}")
+        whole = WholeGraph(Path(detector), thread_count() - footage.at_once + 1)
+        return replace(_run(whole, footage, None, drawn), source=f"the boxes of {detector}")
     if model is None and given:
         raise BoxwiseError(
             f"{setting(given)} applies to a model's output, and raw boxes are never cut. Add {setting('model')}."
         )
-    model = None if model is None else fitted_of(model)
-    looks, paths = views_for(model, views, tile_size, overlap), image_files(images, split)[1]
-    at_once = images_at_once(paths)
+    looks, at_once = views_for(model, views, tile_size, overlap), footage.at_once
     # Where images go one by one, their tiles take the cores.
     tiles_at_once = min(thread_count(), MOST_IMAGES_AT_ONCE) if at_once == 1 and "tiles" in looks.names else 1
     # ONNX Runtime counts the calling thread as one of its own.
@@ -88,16 +84,23 @@ def detect(
     like = model and model.fingerprint.origin
     finder = open_detector(detector, names=names, size=size, layout=layout, pixels=pixels, threads=threads, like=like)
     if model is None:
-        check_pixels(finder, paths, labels or images, split)
+        check_pixels(finder, footage, labels or images, split)
     finder = with_views(finder, looks, model, tiles_at_once)
     choose = None
     if model:
         choose = Chooser(model, finder.classes, if_unlike, **keeping)
         choose.check(finder.origin)
-    found = collect(finder, images, split, choose, drawn)
+    return replace(_run(finder, footage, choose, drawn), source=f"the boxes of {detector}")
+
+
+def _run(finder: BoxFinder, footage: Footage, choose: Chooser | None, drawn: Pictures | None) -> Detections:
+    seen = drawn.noting(run_on(finder, footage)) if drawn else run_on(finder, footage)
+    if choose:
+        seen = ((place, choose(raw, None, None)) for place, raw in seen)
+    found = gathered(seen, footage, choose.classes if choose else finder.classes, finder)
     if drawn:
-        drawn.save(paths, found, finder.names, model, keeping)
-    return replace(found, source=f"the boxes of {detector}")
+        drawn.save(found, finder.names)
+    return found
 
 
 def without_boxes(detector: AnyPath, **opening: Any) -> Detections:
@@ -107,12 +110,8 @@ def without_boxes(detector: AnyPath, **opening: Any) -> Detections:
     return Detections(boxes=nothing, scores=nothing, labels=nothing, offsets=np.zeros(1), images=Catalog(()), **known)
 
 
-def check_pixels(finder: BoxFinder, paths: list[Path], labels: Any, split: str | None) -> None:
+def check_pixels(finder: BoxFinder, footage: Footage, labels: Any, split: str | None) -> None:
     """Where the scaling of a detector's pixels is a guess and `labels` can be read as truth, settle it by them."""
-    if isinstance(finder, Detector) and finder.colours_guessed and isinstance(labels, str | os.PathLike):
-        truth = None
-        # Images need not have labels. Whoever needs them reads them too, and reports their faults.
-        with suppress(BoxwiseError), warnings.catch_warnings(action="ignore"):
-            truth = formats.read_truth(labels, split=split)
-        if truth is not None:
-            settle_scaling(finder, paths, truth)
+    guessed = isinstance(finder, Detector) and finder.colours_guessed and isinstance(labels, str | os.PathLike)
+    if guessed and (truth := truth_if_any(labels, split)) is not None:
+        settle_scaling(cast(Detector, finder), footage, truth)

@@ -36,12 +36,13 @@ Frame = tuple[int, int, int, int]
 
 
 class Drawn(NamedTuple):
-    """The boxes of one panel, in the image's pixels."""
+    """The boxes of one panel, in the image's pixels. A box with a track id has that id's colour, not its class's."""
 
     title: str
     boxes: np.ndarray
     scores: np.ndarray
     names: Sequence[str]
+    tracks: np.ndarray | None = None
 
 
 def draw(
@@ -113,10 +114,20 @@ def detector_panel(
     return Drawn(f"{title}, from score {floor:.2g}", boxes[rows], scores[rows], [names[row] for row in rows.tolist()])
 
 
-def model_panel(boxes: np.ndarray, scores: np.ndarray, names: Sequence[str], floor: float | None) -> Drawn:
+def model_panel(
+    boxes: np.ndarray, scores: np.ndarray, names: Sequence[str], floor: float | None, tracks: np.ndarray | None = None
+) -> Drawn:
     rows = np.flatnonzero(scores >= np.float32(floor or 0))
     title = "After: boxwise" + (f", from score {floor:.2g}" if floor else "")
-    return Drawn(title, boxes[rows], scores[rows], [names[row] for row in rows.tolist()])
+    shown = [names[row] for row in rows.tolist()]
+    return Drawn(title, boxes[rows], scores[rows], shown, None if tracks is None else tracks[rows])
+
+
+def marked(pixels: np.ndarray, panel: Drawn) -> np.ndarray:
+    """Return a copy of the image with the boxes on it, at its own size and with no title."""
+    picture = Image.fromarray(pixels)
+    _mark(ImageDraw.Draw(picture), (0, 0, *picture.size), panel, 1, _colours(set(panel.names)))
+    return np.asarray(picture)
 
 
 def side_by_side(pixels: np.ndarray, panels: Sequence[Drawn]) -> Image.Image:
@@ -148,22 +159,31 @@ def _mark(pen: ImageDraw.ImageDraw, frame: Frame, panel: Drawn, scale: float, co
     letters, order = max(11, max(right - x, bottom - y) // 70), np.argsort(-panel.scores, kind="stable")
     corners = np.sort((panel.boxes[order] * scale).reshape(-1, 2, 2), axis=1).clip(0, (right - x - 1, bottom - y - 1))
     boxes = (corners.astype(np.int64) + frame[:2]).reshape(-1, 4).tolist()
-    marks = list(zip(boxes, [panel.names[row] for row in order.tolist()], panel.scores[order].tolist(), strict=True))
-    for box, name, _ in reversed(marks):
-        pen.rectangle(box, None, _BLACK, letters // 5 + 1)
-        pen.rectangle(box, None, colours[name], letters // 5)
     shown = {name: printable(name).replace("\n", " ")[:_LONGEST_NAME] + " " for name in set(panel.names)}
+    marks = []
+    for box, row in zip(boxes, order.tolist(), strict=True):
+        name, track = panel.names[row], -1 if panel.tracks is None else int(panel.tracks[row])
+        colour, text = (colours[name], shown[name]) if track < 0 else (_track_colour(track), f"{shown[name]}#{track} ")
+        marks.append((box, colour, text, float(panel.scores[row])))
+    for box, colour, *_ in reversed(marks):
+        pen.rectangle(box, None, _BLACK, letters // 5 + 1)
+        pen.rectangle(box, None, colour, letters // 5)
     covered, tall = np.zeros((bottom, right), bool), letters + 3
-    for box, name, score in marks:
-        words, number = _lettering(shown[name], letters), _lettering(f"{score:.2f}", letters)
+    for box, colour, text, score in marks:
+        words, number = _lettering(text, letters), _lettering(f"{score:.2f}", letters)
         wide = words.width + number.width + 4
         left, top = max(min(box[0], right - wide), x), max(box[1] - tall, y)
         if not np.count_nonzero(room := covered[top : top + tall, left : left + wide]):
             room[:] = True
-            pen.rectangle((left, top, left + wide, top + tall), colours[name])
+            pen.rectangle((left, top, left + wide, top + tall), colour)
             top += (tall - words.height + 1) // 2
             pen.bitmap((left + 2, top), words, _BLACK)
             pen.bitmap((left + 2 + words.width, top), number, _BLACK)
+
+
+def _track_colour(track: int) -> Colour:
+    # Steps of the golden angle keep the hues of any few consecutive ids apart.
+    return ImageColor.getrgb(f"hsl({track * 137.508 % 360:.0f}, 100%, 65%)")
 
 
 def _colours(names: set[str]) -> dict[str, Colour]:

@@ -1,5 +1,8 @@
-"""A picture of the boxes on each image that `detect` has run on."""
+"""The boxes drawn on what `detect` has run on: a JPEG of each image, or a video of each clip."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,41 +13,110 @@ from boxwise._support.files import AnyPath, refuse_overwrite, staged
 from boxwise._support.progress import progress
 from boxwise._support.settings import setting
 from boxwise._support.threads import in_threads
-from boxwise.adapters.drawing import USUAL_SCORE, detector_panel, model_panel, named, shown_from, side_by_side
+from boxwise.adapters.clips import VIDEO_SUFFIXES, WRITTEN_SUFFIXES, Load, write_clip
+from boxwise.adapters.collecting import Seen
+from boxwise.adapters.drawing import (
+    USUAL_SCORE,
+    Drawn,
+    detector_panel,
+    marked,
+    model_panel,
+    named,
+    shown_from,
+    side_by_side,
+)
+from boxwise.adapters.footage import Clips, Footage
 from boxwise.adapters.raw import RawBoxes
+from boxwise.data.classes import positions_in
 from boxwise.data.detections import Detections
-from boxwise.formats.images import open_image
+from boxwise.formats.extras import track_ids
+from boxwise.runtime.fitted import Fitted
 
 
-class Pictures:
-    """Notes the raw boxes while a detector runs, and then fills a folder, whole or not at all."""
+class Pictures(ABC):
+    """Draws once the detector has run, whole or not at all. With no `model`, the boxes are the detector's own."""
 
-    def __init__(self, folder: AnyPath) -> None:
-        self._folder, self._raw = Path(folder), dict[int, RawBoxes]()
-        if self._folder.is_file() or (self._folder.is_dir() and any(self._folder.iterdir())):
-            raise BoxwiseError(f"{folder} exists already. Give {setting('pictures')} a new or empty folder.")
-        refuse_overwrite(folder)
+    def __init__(self, footage: Footage, path: Path, model: Fitted | None, keeping: dict[str, Any]) -> None:
+        self._footage, self._path, self._model = footage, path, model
+        self._floor = shown_from(model, keeping) if model else USUAL_SCORE
 
-    def note(self, image: int, raw: RawBoxes) -> None:
-        self._raw[image] = raw.take(np.flatnonzero(raw.scores >= USUAL_SCORE))
+    def noting(self, seen: Iterable[Seen]) -> Iterable[Seen]:
+        """Pass the raw boxes on, and keep what is needed of them."""
+        return seen
 
-    def save(
-        self, paths: list[Path], found: Detections, names: dict[int, str], model: Any, keeping: dict[str, Any]
-    ) -> None:
-        """Draw the detector's boxes, whose classes have `names`. With a model, draw what it `found` beside them."""
-        floor, keys = model and shown_from(model, keeping), dict(enumerate(map(str, found.classes.keys)))
+    @abstractmethod
+    def save(self, found: Detections, names: dict[int, str]) -> None:
+        """Draw what was `found`. The detector's classes have `names`."""
+
+    def _panels_of(self, found: Detections) -> Iterator[Drawn]:
+        keys, tracks = dict(enumerate(map(str, found.classes.keys))), track_ids(found)
+        for rows in map(found.rows_of, range(len(found.images))):
+            names = named(found.labels[rows], keys)
+            yield model_panel(found.boxes[rows], found.scores[rows], names, self._floor, tracks[rows])
+
+
+class DrawnStills(Pictures):
+    """The detector's boxes and, beside them, the model's."""
+
+    def noting(self, seen: Iterable[Seen]) -> Iterable[Seen]:
+        self._raw = dict[int, RawBoxes]()
+        for place, raw in seen:
+            self._raw[place] = raw.take(np.flatnonzero(raw.scores >= USUAL_SCORE))
+            yield place, raw
+
+    def save(self, found: Detections, names: dict[int, str]) -> None:
+        after = list(self._panels_of(found)) if self._model else []
         # The old ending stays in a name, so that a.png and a.jpg get a picture each.
         parts = [PurePosixPath(str(key).replace("\\", "/")).parts for key in found.images.keys]
         files = ["/".join(part for part in name if part not in ("..", "/")) + ".jpg" for name in parts]
 
-        def save(image: int) -> None:
-            raw, rows = self._raw[image], found.rows_of(image)
-            panels = [detector_panel(raw.boxes, raw.scores, named(raw.classes, names), model, USUAL_SCORE)]
-            if model:
-                panels += [model_panel(found.boxes[rows], found.scores[rows], named(found.labels[rows], keys), floor)]
+        def save(item: tuple[int, Load]) -> None:
+            image, load = item
+            raw = self._raw[image]
+            before = detector_panel(raw.boxes, raw.scores, named(raw.classes, names), self._model, USUAL_SCORE)
             (draft / files[image]).parent.mkdir(parents=True, exist_ok=True)
-            side_by_side(open_image(paths[image]), panels).save(draft / files[image], "JPEG", quality=88)
+            side_by_side(load(), [before, *after[image : image + 1]]).save(draft / files[image], "JPEG", quality=88)
             advance(1)
 
-        with staged(self._folder) as draft, progress("Drawing", len(paths)) as advance:
-            in_threads(save, range(len(paths)))
+        with staged(self._path) as draft, progress("Drawing", len(files)) as advance:
+            in_threads(save, self._footage.read(range(len(files))))
+
+
+class DrawnClips(Pictures):
+    """The clips are decoded a second time, so that no frame waits in memory for its boxes."""
+
+    _footage: Clips
+
+    def save(self, found: Detections, names: dict[int, str]) -> None:
+        footage, panels = self._footage, self._panels_of(found)
+        clips, places = list(footage.clips.items()), positions_in(found.images.keys, footage.images.keys)
+
+        def drawn(load: Load) -> np.ndarray:
+            advance(1)
+            return marked(load(), next(panels))
+
+        with staged(self._path) as draft, progress("Drawing", len(places)) as advance:
+            for owner, frames in groupby(footage.read(places, quiet=True), lambda item: footage.owners[item[0]]):
+                name, clip = clips[owner]
+                file = draft if _is_video(self._path) else draft / f"{name}.mp4"
+                file.parent.mkdir(parents=True, exist_ok=True)
+                write_clip(file, (drawn(load) for _, load in frames), like=clip)
+
+
+def pictures_of(footage: Footage, path: AnyPath, model: Fitted | None, keeping: dict[str, Any]) -> Pictures:
+    """Check, before any long work, that the footage can be drawn to `path`, and that this replaces nothing."""
+    place, option = Path(path), setting("pictures")
+    if _is_video(place) and not (isinstance(footage, Clips) and len(footage.clips) == 1):
+        raise BoxwiseError(f"{path} is a video's name, but the input is not one video. Give {option} a new folder.")
+    if _is_video(place) and place.suffix.lower() not in WRITTEN_SUFFIXES:
+        raise BoxwiseError(f"boxwise cannot write {path}. End the name in one of {' '.join(WRITTEN_SUFFIXES)}.")
+    if _is_video(place) and place.exists():
+        raise BoxwiseError(f"{path} exists already. Give {option} a new name.")
+    if place.is_file() or (place.is_dir() and any(place.iterdir())):
+        raise BoxwiseError(f"{path} exists already. Give {option} a new or empty folder.")
+    refuse_overwrite(path)
+    return (DrawnClips if isinstance(footage, Clips) else DrawnStills)(footage, place, model, keeping)
+
+
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES

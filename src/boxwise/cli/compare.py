@@ -12,7 +12,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.text import printable
 from boxwise.cli.detect import InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.options import GroupsOption, Reading, SameScenes, TruthPath, reading_options
-from boxwise.cli.sources import BoxesOrDetectors, one_or_several
+from boxwise.cli.sources import BoxesOrDetectors, one_or_several, without_clips
 
 
 def _points(text: str) -> Any:
@@ -70,6 +70,7 @@ def command(
         reference = str(against) + " (--against)" * (str(against) in layouts)
         layouts = {reference: load(against, "layout")} | layouts
     newest, opening = next(reversed(layouts.values()), None), detector_keywords(input_size, layout, pixels)
+    files, reading = without_clips(files, reading)
     new, old = Inputs(one_or_several(files, newest), truth, reading.keywords(), opening, model=newest), None
     if against_boxes:
         old = replace(new, detections=one_or_several(against_boxes, layouts[reference]), model=layouts[reference])

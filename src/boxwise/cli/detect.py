@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from boxwise._support.errors import BoxwiseError
 from boxwise._support.text import printable
 from boxwise.cli.options import Goal, IfUnlike, MaxBoxes, MinScore, PerClass, parse_size
 from boxwise.cli.views import Overlap, TileSize, ViewNames, view_keywords
@@ -41,7 +42,9 @@ def command(
         Path,
         typer.Argument(metavar="DETECTOR", help="An ONNX file, Ultralytics' .pt or export, or a Hugging Face model."),
     ],
-    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="A folder of images, one image, or a data.yaml.")],
+    images: Annotated[
+        list[Path], typer.Argument(metavar="IMAGES...", help="Images or videos, a folder of either, or a data.yaml.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write; the name sets the format.")],
     model: Annotated[Path | None, typer.Option(help="Pass the boxes through this boxwise model.")] = None,
     min_score: MinScore = None,
@@ -59,19 +62,22 @@ def command(
     overlap: Overlap = None,
     pictures: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Draw the boxes on each image: with --model, before and after."),
+        typer.Option(metavar="PATH", help="Draw the boxes: into a new folder or, for one video, a file such as a.mp4."),
     ] = None,
 ) -> None:
-    """Run a detector on images, and save its boxes from before NMS."""
+    """Run a detector on images or video, and save its boxes from before NMS."""
     from boxwise import formats
     from boxwise._support.files import refuse_overwrite
+    from boxwise.adapters.clips import video_files
     from boxwise.adapters.detecting import detect
 
     refuse_overwrite(output, detector, images, model, class_names)
-    formats.check_output(output)
+    videos = [video for path in images for video in video_files(path)]
+    if formats.check_output(output) == "mot" and output.suffix.lower() == ".txt" and len(videos) > 1:
+        raise BoxwiseError(f"{output} can hold one video. For a folder with a file for each, end the name in .mot.")
     found = detect(
         detector,
-        images,
+        images if len(images) > 1 else images[0],
         model=model,
         min_score=min_score,
         max_boxes=max_boxes,
@@ -86,4 +92,5 @@ def command(
     )
     formats.write_detections(found, output)
     kind = "boxes" if model or (found.origin and found.origin.head == "boxwise") else "raw boxes"
-    print(f"Wrote {len(found):,} {kind} for {len(found.images):,} images to {printable(output)}")
+    unit = "frames" if videos else "images"
+    print(f"Wrote {len(found):,} {kind} for {len(found.images):,} {unit} to {printable(output)}")

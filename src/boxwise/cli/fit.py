@@ -10,7 +10,7 @@ from boxwise._support.errors import BoxwiseError
 from boxwise._support.text import printable
 from boxwise.cli.detect import InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.options import EmptyImages, GroupsOption, Reading, SameScenes, reading_options
-from boxwise.cli.sources import SEVERAL, boxes_and_truths
+from boxwise.cli.sources import SEVERAL, boxes_and_truths, without_clips
 from boxwise.cli.views import Budget, Overlap, TileSize, ViewNames, view_keywords
 
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ def command(
         list[Path],
         typer.Argument(
             metavar="DETECTIONS... [TRUTH]...",
-            help=f"Scored boxes, best before NMS, or a detector. {SEVERAL} The labels come last: COCO JSON, a "
-            "data.yaml, a table, or a labelling tool's export. Without labels, the model is the starting rule. "
+            help=f"Scored boxes, best before NMS, or a detector and any videos. {SEVERAL} The labels come last: COCO "
+            "JSON, a data.yaml, a table, or a labelling tool's export. Without labels, the model is the starting rule. "
             "Boxes and labels may each come in several files, on different images.",
         ),
     ],
@@ -70,8 +70,9 @@ def command(
     import boxwise
     from boxwise._support.files import check_model_path
 
+    files, reading = without_clips(files, reading, labels_last=True)
     detections, truths = boxes_and_truths(files)
-    check_model_path(output, *(detections if isinstance(detections, list) else [detections]), *truths, reading.images)
+    check_model_path(output, detections, truths, reading.images)
     given = {"C": c, "loss": loss, "trainer": trainer, "ranking": ranking}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if settings and method is Method.learned:

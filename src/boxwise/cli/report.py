@@ -8,7 +8,7 @@ import typer
 from boxwise._support.text import printable
 from boxwise.cli.detect import InputSize, LayoutName, Pixels, detector_keywords
 from boxwise.cli.options import GroupsOption, Reading, SameScenes, TruthPath, reading_options
-from boxwise.cli.sources import BoxesOrDetectors, one_or_several
+from boxwise.cli.sources import BoxesOrDetectors, one_or_several, without_clips
 
 
 @reading_options
@@ -38,6 +38,7 @@ def command(
     from boxwise.workflow.inputs import Inputs
 
     model = load(model_path, None)
+    files, reading = without_clips(files, reading)
     detections = one_or_several(files, model)
     refuse_overwrite(output, model_path, detections, truth, reading.images)
     check_path(output)

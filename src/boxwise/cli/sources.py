@@ -1,11 +1,13 @@
 """One file of detections on the command line, or several, each of them a source."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from boxwise._support.errors import BoxwiseError
+from boxwise.cli.options import Reading
 
 SEVERAL = "Several are merged, each as a source, which NAME=FILE names."
 DetectionsPaths = Annotated[
@@ -13,7 +15,10 @@ DetectionsPaths = Annotated[
     typer.Argument(metavar="DETECTIONS...", help=f"Scored boxes: COCO JSON, a table, YOLO, VOC or MOT. {SEVERAL}"),
 ]
 BoxesOrDetectors = Annotated[
-    list[Path], typer.Argument(metavar="DETECTIONS...", help=f"Scored boxes from before NMS, or a detector. {SEVERAL}")
+    list[Path],
+    typer.Argument(
+        metavar="DETECTIONS...", help=f"Scored boxes from before NMS, or a detector and any videos. {SEVERAL}"
+    ),
 ]
 
 
@@ -35,6 +40,27 @@ def one_or_several(arguments: list[Path], model: Any = None) -> Path | dict[str,
     if len(files) < len(named):
         raise BoxwiseError("Two sources have one name. Give each its own, as NAME=FILE.")
     return files
+
+
+def without_clips(arguments: list[Path], reading: Reading, labels_last: bool = False) -> tuple[list[Path], Reading]:
+    """Move the videos and folders of videos that follow a detector to `images`."""
+    from boxwise.adapters.clips import video_files
+    from boxwise.adapters.opening import is_detector
+
+    if not any(is_detector(_split(argument)[1]) for argument in arguments):
+        if video := next((path for path in arguments if path.is_file() and video_files(path)), None):
+            raise BoxwiseError(f"{video} is a video, which needs a detector to run on it. Give the detector first.")
+        return arguments, reading
+    # Labels may lie in the folder of their videos.
+    others = arguments[:-1] if labels_last and arguments[-1].is_dir() else arguments
+    places = [at for at, path in enumerate(others) if not is_detector(path) and video_files(path)]
+    if not places:
+        return arguments, reading
+    if reading.images:
+        raise BoxwiseError(f"{arguments[places[0]]} gives the frames already. Leave --images out.")
+    clips: Any = [arguments[at] for at in places]
+    rest = [path for at, path in enumerate(arguments) if at not in places]
+    return rest, replace(reading, images=clips if len(clips) > 1 else clips[0])
 
 
 def boxes_and_truths(arguments: list[Path]) -> tuple[Path | list[Path] | dict[str, Path], list[Path]]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from boxwise.adapters.collecting import Images, image_files
+from boxwise.adapters.footage import Images, footage_of
 from boxwise.adapters.raw import Size
 from boxwise.data.arrays import Kept
 from boxwise.data.batch import Batch
@@ -16,7 +16,6 @@ from boxwise.data.conventions import in_pixels
 from boxwise.data.detections import Detections
 from boxwise.data.scales import Squash
 from boxwise.formats import read_detections
-from boxwise.formats.images import open_image
 from boxwise.runtime.applying import stand_in
 from boxwise.runtime.call import call
 from boxwise.runtime.fitted import Fitted
@@ -145,4 +144,7 @@ def given_feeds(model: Fitted, given: Any) -> Iterable[Feed]:
 
 
 def check_images(given: Images | None) -> Iterable[np.ndarray]:
-    return made_up_images() if given is None else map(open_image, image_files(given, None)[1][:_MOST_IMAGES])
+    if given is None:
+        return made_up_images()
+    footage = footage_of(given)
+    return (load() for _, load in footage.read(range(len(footage.images))[:_MOST_IMAGES]))

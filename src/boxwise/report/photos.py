@@ -12,9 +12,10 @@ from PIL import Image
 from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.text import some
+from boxwise.adapters.clips import Load
+from boxwise.adapters.footage import are_clips, footage_of
 from boxwise.data.detections import Truth
-from boxwise.formats import find_images, read_truth
-from boxwise.formats.images import open_image
+from boxwise.formats import read_truth
 from boxwise.formats.recognise import recognise
 from boxwise.formats.yolo_set import DataSet
 from boxwise.grouping.fitted import fingerprints
@@ -22,22 +23,23 @@ from boxwise.pairing.images import usual_lookup
 from boxwise.report.runs import quietly
 
 
-def photo_files(truth: Truth, images: Sequence[int], folder: AnyPath | None, split: str | None) -> dict[int, Path]:
-    """Return the files of those of some images that a folder or data set has."""
+def photo_files(truth: Truth, images: Sequence[int], folder: AnyPath | None, split: str | None) -> dict[int, Load]:
+    """Return what opens those of some images that a folder, a data set or a video has."""
     if folder is None:
         return {}
     try:
-        known, files = find_images(folder, split)
+        footage = footage_of(folder, split)
     except BoxwiseError:
         # A COCO file is also given just for its sizes and ids.
-        if not Path(folder).is_file():
+        if are_clips(folder) or not Path(folder).is_file():
             raise
         warn(f"The photographs are not beside {folder}, so boxes are drawn on blank frames.")
         return {}
-    places = usual_lookup(truth.images, known, truth.source, str(folder)).places(truth.images)
+    places = usual_lookup(truth.images, footage.images, truth.source, str(folder)).places(truth.images)
     if lacking := [truth.images.keys[image] for image in dict.fromkeys(images) if places[image] < 0]:
         warn(f"{folder} lacks {some(lacking)}, so their boxes are drawn on blank frames.")
-    return {image: files[places[image]] for image in images if places[image] >= 0}
+    loads = dict(footage.read(sorted({places[image] for image in images} - {-1}), quiet=True))
+    return {image: loads[places[image]] for image in images if places[image] in loads}
 
 
 def split_holding(truth: Truth, images: AnyPath | None) -> str | None:
@@ -46,7 +48,7 @@ def split_holding(truth: Truth, images: AnyPath | None) -> str | None:
     Names would not do: splits may number their images alike, and the boxes would land on other photographs.
     """
     with suppress(BoxwiseError), quietly():
-        kind, path = ("", Path()) if images is None else recognise(Path(images), False)
+        kind, path = ("", Path()) if images is None or are_clips(images) else recognise(Path(images), False)
         for split in DataSet(path).splits if kind == "yolo_set" else ():
             with suppress(BoxwiseError):
                 marks = fingerprints(truth)
@@ -55,9 +57,9 @@ def split_holding(truth: Truth, images: AnyPath | None) -> str | None:
     return None
 
 
-def open_photo(path: Path | None) -> np.ndarray | None:
+def open_photo(load: Load | None) -> np.ndarray | None:
     try:
-        return None if path is None else open_image(path)
+        return None if load is None else load()
     except BoxwiseError as error:
         warn(f"{error} Its boxes are drawn on a blank frame.")
         return None

@@ -7,10 +7,11 @@ from typing import Any
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import number, setting
+from boxwise.adapters.footage import footage_of
 from boxwise.adapters.opening import open_detector
 from boxwise.adapters.views.trials import Trials, fit_views, try_views, view_costs
 from boxwise.data.detections import Detections, Truth
-from boxwise.formats import find_images, read_detections
+from boxwise.formats import read_detections
 from boxwise.formats.preparing import Options, shows_options
 from boxwise.formats.several import is_several
 from boxwise.grouping import Grouping
@@ -44,6 +45,7 @@ def fit(
 
     `detections` is a detector's path, anything that `read_detections` takes, or a list or map of several.
     `truth` is anything that `read_truth` takes, such as a list of files that are on different images.
+    For a detector and video, `images` is the video file, or a folder or list of them.
     `model` is one with your settings and rules, such as `Layout(seed=1)`. A copy of it is fitted.
 
     `views`, `tile_size`, `overlap`, `size`, `layout` and `pixels` are as for `detect`. With `views="auto"`, the best
@@ -74,15 +76,15 @@ def fit(
         return copy(blank).fit(found, labelled, groups=groups, empty_images=empty_images, **options)
 
     if truth is None:
-        return fit_on(read_detections(inputs.boxes(), **reading), None)
+        return fit_on(read_detections(inputs.boxes(), **inputs.options), None)
     with compiling_meanwhile() if isinstance(blank, Layout) else nullcontext():
         if not inputs.has_detector:
-            return fit_on(*read_for_fit(detections, truth, reading=reading, seed=blank.seed))
+            return fit_on(*read_for_fit(detections, truth, reading=inputs.options, seed=blank.seed))
         found, labelled = inputs.pair()
         if not (auto and found.origin.views):
             return fit_views(found, lambda part: fit_on(part, labelled))
-        paths = find_images(inputs.images[0], inputs.options["split"])[1]
-        costs = view_costs(open_detector(detections, **inputs.opening), paths, found.origin.views)
+        footage = footage_of(inputs.images[0], inputs.options["split"])
+        costs = view_costs(open_detector(detections, **inputs.opening), footage, found.origin.views)
         trials = Trials(try_views(found, found.origin.views, costs, lambda part: fit_on(part, labelled)), budget)
     if on_trials:
         on_trials(trials)

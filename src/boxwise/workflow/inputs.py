@@ -3,11 +3,13 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.settings import either, setting
+from boxwise.adapters.footage import Clips, Footage, are_clips, footage_of, truth_if_any
 from boxwise.adapters.opening import is_detector
 from boxwise.data.detections import Detections, Truth
 from boxwise.data.origin import Origin
@@ -59,19 +61,30 @@ class Inputs:
     def truths(self) -> list[Any]:
         return list(self.truth) if isinstance(self.truth, list | tuple) else [self.truth]
 
+    @cached_property
+    def _clips(self) -> Footage | None:
+        """The videos that stand in place of images. With labels on few frames, only those and their context."""
+        if not are_clips(self.reading.get("images")):
+            return None
+        clips, every = cast(Clips, footage_of(self.reading["images"])), self.reading.get("extra_images") == "empty"
+        truth = None if every or self.truth is None else truth_if_any(self.truth, self.reading.get("split"))
+        return clips if truth is None else clips.near(truth)
+
     @property
     def images(self) -> list[Any]:
         """The places where a detector finds the images."""
         if not (self.reading.get("images") or all(map(_is_path, self.truths))):
             raise BoxwiseError(f"A detector needs the labelled images. Give their folder, with {setting('images')}.")
-        return [self.reading["images"]] if self.reading.get("images") else self.truths
+        return [self._clips or self.reading["images"]] if self.reading.get("images") else self.truths
 
     @property
     def options(self) -> dict[str, Any]:
         """The keywords with which to read `boxes` and the truth."""
         # A YOLO set means its val split already. A whole VOC set would include the detector's training images.
         is_voc = all(_is_path(each) and Path(each, "ImageSets", "Main", "val.txt").is_file() for each in self.truths)
-        return self.reading | {"split": self.reading.get("split") or ("val" if is_voc and self.has_detector else None)}
+        split = self.reading.get("split") or ("val" if is_voc and self.has_detector else None)
+        # Frames come with their names and sizes.
+        return self.reading | {"split": split} | ({"images": None} if are_clips(self.reading.get("images")) else {})
 
     def pair(self) -> tuple[Detections, Truth]:
         """Return the boxes and the truth, paired."""

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ from boxwise._support.errors import warn
 from boxwise._support.progress import remark
 from boxwise._support.text import table
 from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.footage import Footage
 from boxwise.adapters.views.finder import ViewFinder
 from boxwise.data.detections import Detections
 from boxwise.data.origin import WHOLE, Views
 from boxwise.data.sources import sources_of
-from boxwise.formats.images import open_image
 from boxwise.training.choosing import overturns
 
 USEFUL_SETS = ((), ("flip",), ("larger",), ("tiles",), ("flip", "larger"), ("flip", "larger", "tiles"))
@@ -57,12 +56,13 @@ class Trials(list[Trial]):
         return text
 
 
-def view_costs(finder: BoxFinder, paths: Sequence[Path], views: Views) -> dict[str, float]:
+def view_costs(finder: BoxFinder, footage: Footage, views: Views) -> dict[str, float]:
     """Return the seconds that the plain pass ("") and each view take, as medians over a few of the images."""
     finders = {name: ViewFinder(finder, replace(views, names=(name,) if name else ())) for name in ("", *views.names)}
-    seconds = []
-    for path in (paths[0], *paths[:: -(-len(paths) // _IMAGES_TIMED)]):
-        image = open_image(path)
+    seconds, count = [], len(footage.images)
+    loads = [load for _, load in footage.read(range(0, count, -(-count // _IMAGES_TIMED)), quiet=True)]
+    for load in (loads[0], *loads):
+        image = load()
         seconds.append([_timed(each, image) for each in finders.values()])
     # The first image only warms up.
     plain, *others = np.median(seconds[1:], axis=0).tolist()
