@@ -29,6 +29,8 @@ _ONE_LOCAL_FILE = {
 # The lengths that intact files state are off by a few frames.
 _SECONDS_OF_SLACK = 0.5
 _USUAL_RATE = 25
+# PyAV's wheels have H.264. Every build of FFmpeg has MPEG-4.
+_ENCODERS = {"libx264": {"preset": "veryfast"}, "mpeg4": {"qmax": "5"}}
 
 # Gives an image as upright (height, width, 3) uint8 RGB, in any thread.
 Load = Callable[[], np.ndarray]
@@ -152,8 +154,8 @@ def _decoded(stream: Any) -> Iterator[Any]:
 
 def _stated_end(stream: Any) -> float:
     """Return the second at which the header says that the pictures end, or 0. The sound may go on for longer."""
-    # For AVI, FFmpeg shortens the duration to what is left of the file.
-    if ticks := stream.frames if stream.container.format.name == "avi" else stream.duration:
+    # FFmpeg shortens an AVI's duration to what is left of the file, and gives ASF's streams that of the longest.
+    if ticks := {"avi": stream.frames, "asf": 0}.get(stream.container.format.name, stream.duration):
         return float((ticks + (stream.start_time or 0)) * stream.time_base)
     with suppress(ValueError):
         hours, minutes, seconds = map(float, stream.metadata.get("DURATION", "").split(":"))
@@ -176,12 +178,12 @@ def _upright(frame: Any) -> np.ndarray:
 def write_clip(path: Path, images: Iterable[np.ndarray], like: Clip) -> None:
     """Write RGB images as a video that plays as `like` does. All take the size of the first."""
     av = import_extra("av", "video")
-    codec, options = ("libx264", {"preset": "veryfast"}) if "libx264" in av.codecs_available else ("mpeg4", {})
+    codec = next(name for name in _ENCODERS if name in av.codecs_available)
     # MPEG-4 has 16 bits for its clock.
     rate = 1 / (1 / like.rate).limit_denominator(65_535)
     try:
         with av.open(f"file:{path.absolute()}", "w") as container:
-            stream = container.add_stream(codec, rate, options=options)
+            stream = container.add_stream(codec, rate, options=dict(_ENCODERS[codec]))
             encoder = stream.codec_context
             for at, pixels in enumerate(images):
                 if not at:
