@@ -195,6 +195,27 @@ def test_the_commands_that_take_a_detector_take_a_clip(cli):
     assert "starting rule" in cli("fit", "d.onnx", "clip.mp4", "-o", "m.boxwise").out
 
 
+def test_cvats_frame_0_is_the_first(cli):
+    write_video("clip.mp4", 200, "mpeg4")
+    corners = 'xtl="{}" ytl="{}" xbr="{}" ybr="{}"'.format
+    boxes = "".join(f'<box frame="{n - 1}" outside="0" {corners(*box_at(n))}/>' for n in range(1, 31))
+    meta = "<size>30</size><labels><label><name>dog</name></label></labels>"
+    track = f'<track id="0" label="dog">{boxes}</track>'
+    Path("annotations.xml").write_text(f"<annotations><meta><task>{meta}</task></meta>{track}</annotations>")
+    found, truth = Inputs("d.onnx", "annotations.xml", {"images": "clip.mp4"}, {}).pair()
+    assert boxwise.evaluate(found, truth).ap75 == 1
+    assert cli("fit", "d.onnx", "clip.mp4", "annotations.xml", "-o", "m.boxwise").status == 0
+
+
+def test_a_split_is_a_folder_of_clips():
+    for split in ("train", "val"):
+        Path("clips", split).mkdir(parents=True)
+        write_video(f"clips/{split}/{split[0]}.mp4", 1)
+    assert boxwise.detect("d.onnx", "clips", split="val").images.names == ("v/000001",)
+    with pytest.raises(BoxwiseError, match="test"):
+        boxwise.detect("d.onnx", "clips", split="test")
+
+
 def test_only_frames_near_labels_are_detected():
     write_video("clip.mp4", 260, "mpeg4")
     found = Inputs("d.onnx", labels([5, 190]), {"images": "clip.mp4"}, {}).boxes()

@@ -14,13 +14,12 @@ import numpy as np
 
 from boxwise._support.errors import BoxwiseError, import_extra, warn
 from boxwise._support.threads import thread_count
+from boxwise.data.timeline import VIDEO_SUFFIXES
 from boxwise.formats.images import files_under
 from boxwise.formats.recognise import find_yaml
 from boxwise.pairing.names import IMAGE_SUFFIXES
 
 WRITTEN_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".avi")
-_ONLY_READ = ".webm .mpg .mpeg .ts .mts .m2ts .wmv .asf .flv .ogv .3gp .mxf .h264 .h265 .hevc .mjpeg"
-VIDEO_SUFFIXES = (*WRITTEN_SUFFIXES, *_ONLY_READ.split())
 # FFmpeg picks a reader by content, and those for playlists open other files and addresses.
 _ONE_LOCAL_FILE = {
     "protocol_whitelist": "file",

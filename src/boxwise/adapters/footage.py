@@ -19,10 +19,12 @@ from boxwise._support.errors import BoxwiseError, warn
 from boxwise._support.files import AnyPath
 from boxwise._support.text import counted
 from boxwise._support.threads import thread_count
-from boxwise.adapters.clips import VIDEO_SUFFIXES, Clip, Load, video_files
+from boxwise.adapters.clips import Clip, Load, video_files
 from boxwise.data.detections import Catalog, Truth
-from boxwise.data.timeline import frame_name
+from boxwise.data.timeline import FROM_1, VIDEO_SUFFIXES, frame_name
 from boxwise.formats.images import image_sizes, open_image
+from boxwise.formats.reading import Hints
+from boxwise.formats.splits import split_place
 from boxwise.pairing.images import usual_lookup
 
 Images = AnyPath | Sequence[AnyPath]
@@ -85,6 +87,8 @@ class Clips(Footage):
     def of(cls, paths: list[Path], folder: AnyPath) -> Self:
         """Name each clip by its path in `folder`, without the suffix."""
         names = [path.relative_to(folder).with_suffix("").as_posix() for path in paths]
+        if not names:
+            raise BoxwiseError(f"{folder} holds no videos. Give the folder that has them.")
         name, uses = Counter(names).most_common(1)[0]
         if uses > 1:
             raise BoxwiseError(f"{uses} videos in {folder} are called {name}. Give each a name of its own.")
@@ -92,7 +96,7 @@ class Clips(Footage):
         lengths = [clip.length for clip in clips.values()]
         owners, numbers = np.repeat(range(len(clips)), lengths), np.concatenate([np.arange(n) + 1 for n in lengths])
         keys = (frame_name(names[owner], n) for owner, n in zip(owners.tolist(), numbers.tolist(), strict=True))
-        return cls(clips, Catalog(names=tuple(keys)), owners, numbers)
+        return cls(clips, Catalog(names=tuple(keys), frames=FROM_1), owners, numbers)
 
     def read(self, places: Sequence[int] | np.ndarray, quiet: bool = False) -> Iterator[tuple[int, Load]]:
         clips = list(self.clips.values())
@@ -131,7 +135,10 @@ def footage_of(images: Images | Footage, split: str | None = None) -> Footage:
         return images
     if isinstance(images, str | os.PathLike):
         if videos := video_files(images):
-            return Clips.of(videos, images if os.path.isdir(images) else videos[0].parent)
+            if not os.path.isdir(images):
+                return Clips.of(videos, videos[0].parent)
+            folder = split_place(Path(images), Hints(True, split))[0]
+            return Clips.of([video for video in videos if video.is_relative_to(folder)], folder)
         if os.path.isdir(images) and (videos := _videos_in(images)):
             warn(f"{images} has images, so its {counted(len(videos), 'video')} will not be read. Give videos by name.")
         return Stills(*formats.find_images(images, split=split))

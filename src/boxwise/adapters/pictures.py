@@ -13,7 +13,7 @@ from boxwise._support.files import AnyPath, refuse_overwrite, staged
 from boxwise._support.progress import progress
 from boxwise._support.settings import setting
 from boxwise._support.threads import in_threads
-from boxwise.adapters.clips import VIDEO_SUFFIXES, WRITTEN_SUFFIXES, Load, write_clip
+from boxwise.adapters.clips import WRITTEN_SUFFIXES, Load, write_clip
 from boxwise.adapters.collecting import Seen
 from boxwise.adapters.drawing import (
     USUAL_SCORE,
@@ -29,6 +29,7 @@ from boxwise.adapters.footage import Clips, Footage
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.classes import positions_in
 from boxwise.data.detections import Detections
+from boxwise.data.timeline import VIDEO_SUFFIXES
 from boxwise.formats.extras import track_ids
 from boxwise.runtime.fitted import Fitted
 

@@ -9,7 +9,8 @@ from boxwise.data.detections import Catalog
 
 # The last number of a file's name, before any suffix. No frame has more than 15 digits.
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,15})([^0-9/\\]*?)(?:\.[A-Za-z][A-Za-z0-9]{1,3})?", re.DOTALL)
-VIDEO_SUFFIXES = tuple(f".{kind}" for kind in "mp4 m4v mov avi mkv webm mpg mpeg wmv asf ts mts m2ts flv ogv".split())  # noqa: SIM905
+_VIDEO_KINDS = "mp4 m4v mov avi mkv webm mpg mpeg wmv asf ts mts m2ts flv ogv 3gp mxf h264 h265 hevc mjpeg"
+VIDEO_SUFFIXES = tuple(f".{kind}" for kind in _VIDEO_KINDS.split())
 
 # How frames are counted. A table does not say.
 FROM_0, FROM_1, UNSTATED = "from 0", "from 1", "unstated"

@@ -66,8 +66,9 @@ class Inputs:
         """The videos that stand in place of images. With labels on few frames, only those and their context."""
         if not are_clips(self.reading.get("images")):
             return None
-        clips, every = cast(Clips, footage_of(self.reading["images"])), self.reading.get("extra_images") == "empty"
-        truth = None if every or self.truth is None else truth_if_any(self.truth, self.reading.get("split"))
+        split, every = self.reading.get("split"), self.reading.get("extra_images") == "empty"
+        clips = cast(Clips, footage_of(self.reading["images"], split))
+        truth = None if every or self.truth is None else truth_if_any(self.truth, split)
         return clips if truth is None else clips.near(truth)
 
     @property
