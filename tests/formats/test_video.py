@@ -122,6 +122,10 @@ def test_a_frame_0_shows_how_a_table_counts(tmp_path):
     assert detected_frames(table([0, 3], 0), mot(tmp_path, FRAMES, 0)) == [0, 3]
 
 
+def test_the_videos_last_frame_shows_how_a_table_counts(tmp_path):
+    assert detected_frames(table([2, 7], 0, 1), cvat(tmp_path, FRAMES, 0)) == [2, 7]
+
+
 def test_two_tables_count_alike_unless_the_boxes_object():
     def truth(speed):
         return table(FRAMES, speed, path="lane.mp4").drop("score")
@@ -135,6 +139,7 @@ def test_an_offset_replaces_what_the_formats_say(tmp_path):
     assert pair(found, read_truth(truth))[0].counts.nonzero()[0].tolist() == [2, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.*have no detections")
 def test_several_videos_are_matched_by_name(tmp_path):
     truths = [cvat_file(tmp_path, cvat_track(FRAMES), name) for name in ("lane.mp4", "yard.avi")]
     found = pl.concat([table([0, 1], 0, video="in/yard.avi"), table([0, 6], 0, video="in/lane.mp4")])
@@ -167,6 +172,24 @@ def test_labels_on_scattered_frames_leave_the_others_unlabelled(tmp_path):
         found, labelled = read_pair(video_file(tmp_path, range(20), 3), truth, image_size=(200, 100))
         assert len(labelled.images) == 5 and np.allclose(found.boxes, labelled.boxes)
     assert "track" not in read_truth(truths[1]).extras
+
+
+@pytest.mark.parametrize("columns", [{}, {"path": "lane.mp4"}], ids=str)
+def test_frames_that_are_declared_empty_join_the_truths_video(tmp_path, columns):
+    truth = table([0, 3], 3, **columns).drop("score")
+    found, truth = read_pair(video_file(tmp_path, range(5), 3), truth, extra_images="empty")
+    timeline = Timeline.of(truth.images)
+    assert len(timeline.names) == 1 and found.boxes[:, 0].tolist() == [place(at, 3) for at in timeline.frames]
+
+
+def test_numbered_images_are_unlabelled_frames_only_if_the_objects_stay():
+    def images(frames, speed):
+        return table(frames, speed).drop("frame").with_columns(image=pl.Series([f"{at:04}.jpg" for at in frames]))
+
+    with pytest.warns(BoxwiseWarning, match="left out"):
+        assert len(read_pair(images(FRAMES, 3), images([0, 3, 6], 3).drop("score"))[1].images) == 3
+    with pytest.raises(BoxwiseError, match="only images with objects"):
+        read_pair(images(FRAMES, 50), images([0, 3, 6], 50).drop("score"))
 
 
 def test_cvat_frames_that_a_track_passes_over_were_deleted(tmp_path):

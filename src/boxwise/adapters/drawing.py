@@ -17,7 +17,7 @@ from boxwise.adapters.classes import ClassNames, names_by_id
 from boxwise.adapters.finder import as_rgb
 from boxwise.data.arrays import checked
 from boxwise.ops.suppress import nms
-from boxwise.runtime.call import call
+from boxwise.runtime.call import chosen_in
 from boxwise.runtime.file import fitted_of
 from boxwise.runtime.fitted import Fitted
 
@@ -79,14 +79,14 @@ def draw(
     of_call = {name: keeping.pop(name) for name in ("features", "sources", "windows", "if_unlike") if name in keeping}
     if floor := shown_from(fitted, keeping):
         keeping["min_score"] = floor
-    kept = call(fitted, fitted.cut(**keeping), boxes, scores, classes, pixels.shape[1::-1], **of_call)
+    kept, answers, _ = chosen_in(fitted, fitted.cut(**keeping), boxes, scores, classes, pixels.shape[1::-1], **of_call)
     detected, own = fitted.links.detector.by_number, fitted.catalog.by_number
     before = detector_panel(boxes, scores, named(given, known or detected), fitted, detector_score)
     return side_by_side(
         pixels,
         [
             before,
-            model_panel(kept.boxes, kept.scores, named(kept.classes, own if fitted.catalog.names else known), floor),
+            model_panel(kept.boxes, kept.scores, named(answers, own if fitted.catalog.names else known), floor),
         ],
     )
 

@@ -70,8 +70,10 @@ def command(
     from boxwise._support.files import refuse_overwrite
     from boxwise.adapters.clips import video_files
     from boxwise.adapters.detecting import detect
+    from boxwise.formats.reference import require_split
 
     refuse_overwrite(output, detector, images, model, class_names)
+    require_split(images[0], split)
     videos = [video for path in images for video in video_files(path)]
     if formats.check_output(output) == "mot" and output.suffix.lower() == ".txt" and len(videos) > 1:
         raise BoxwiseError(f"{output} can hold one video. For a folder with a file for each, end the name in .mot.")

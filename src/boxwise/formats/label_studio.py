@@ -237,14 +237,14 @@ def _interpolated(keys: list[dict[str, Any]], length: int) -> dict[int, dict[str
     keys = sorted(keys, key=lambda key: float(key["frame"]))
     at, enabled = (
         np.array([key["frame"] for key in keys], float),
-        np.array([key.get("enabled", True) for key in keys], bool),
+        np.array([bool(key.get("enabled", True)) for key in keys]),
     )
     frames = np.arange(max(1, math.ceil(at[0])), length + 1)
     latest = np.searchsorted(at, frames, "right") - 1
     frames = frames[enabled[latest] | (at[latest] == frames)]
     columns = [[float(key[name]) for key in keys] for name in _PLACE]
-    turns = np.unwrap([float(key.get("rotation") or 0) for key in keys], period=360)
-    rows = np.column_stack([np.interp(frames, at, column) for column in (*columns, turns)]).tolist()
+    columns.append(np.unwrap([float(key.get("rotation") or 0) for key in keys], period=360).tolist())
+    rows = np.column_stack([np.interp(frames, at, column) for column in columns]).tolist()
     return {
         frame: dict(zip((*_PLACE, "rotation"), row, strict=True))
         for frame, row in zip(frames.tolist(), rows, strict=True)
