@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image
 from tiny_clips import box_at, read_video, write_video
-from tiny_onnx import NAMES, export, yolov5, yolov8
+from tiny_onnx import NAMES, export, picture, yolov5, yolov8
 
 import boxwise
 from boxwise import BoxwiseError, BoxwiseWarning, Truth
-from boxwise.adapters import clips, drawing
+from boxwise.adapters import clips, drawing, footage
 from boxwise.data.timeline import frame_name
+from boxwise.formats.extras import track_ids
+from boxwise.formats.images import open_image
 from boxwise.report.photos import photo_files
 from boxwise.workflow.inputs import Inputs
 
@@ -205,6 +207,52 @@ def test_cvats_frame_0_is_the_first(cli):
     found, truth = Inputs("d.onnx", "annotations.xml", {"images": "clip.mp4"}, {}).pair()
     assert boxwise.evaluate(found, truth).ap75 == 1
     assert cli("fit", "d.onnx", "clip.mp4", "annotations.xml", "-o", "m.boxwise").status == 0
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return boxwise.fit(export(tmp_path_factory.mktemp("detector") / "d.onnx", yolov8, names=NAMES))
+
+
+def assert_same(found, expected):
+    assert found.images == expected.images and np.array_equal(found.offsets, expected.offsets)
+    assert np.array_equal(found.boxes, expected.boxes) and np.array_equal(found.scores, expected.scores)
+    assert np.array_equal(track_ids(found), track_ids(expected))
+
+
+@pytest.mark.parametrize("lookahead", [0, 4])
+def test_a_model_gives_the_tracks_that_apply_gives(model, lookahead):
+    Path("clips").mkdir()
+    write_video("clips/a.mp4", 25), write_video("clips/b.mp4", 3)
+    found = boxwise.detect("d.onnx", "clips", model=model, lookahead=lookahead)
+    assert_same(found, model.apply(boxwise.detect("d.onnx", "clips"), video=True, lookahead=lookahead))
+    # The rectangle jumps back at frame 20.
+    assert track_ids(found).tolist() == [1] * 19 + [2] * 6 + [1] * 3
+
+
+def test_one_command_goes_from_a_clip_to_tracks_and_a_drawn_video(model, cli):
+    model.save("m.boxwise")
+    command = "detect", "d.onnx", write_video("clip.mp4"), "-o", "tracks.txt"
+    assert cli(*command, "--model", "m.boxwise", "--pictures", "drawn.mp4", "--lookahead", 2).status == 0
+    assert [line.split(",")[:2] for line in Path("tracks.txt").read_text().split()] == [
+        [f"{n}", "1"] for n in range(1, 13)
+    ]
+    assert len(read_video("drawn.mp4")) == 12
+    assert "Add --model" in cli(*command, "--lookahead", 2).err
+    assert "track" not in boxwise.detect("d.onnx", "clip.mp4", model=model, video=False).extras
+
+
+@pytest.mark.parametrize("are_frames", [True, False])
+def test_numbered_images_are_tracked_in_only_if_they_are_frames(model, are_frames, monkeypatch):
+    Path("images").mkdir()
+    corners = np.arange(160) // 2 if are_frames else np.random.default_rng(0).integers(0, 96, 160)
+    for at, left in enumerate(corners.tolist()):
+        picture((128, 64), (left, 16, left + 32, 48)).save(f"images/shot_{at}.png")
+    expected, opened = model.apply(boxwise.detect("d.onnx", "images")), []
+    monkeypatch.setattr(footage, "open_image", lambda path: opened.append(path) or open_image(path))
+    found = boxwise.detect("d.onnx", "images", model=model)
+    assert_same(found, expected)
+    assert set(track_ids(found)) == {1 if are_frames else -1} and len(opened) == 160
 
 
 def test_a_split_is_a_folder_of_clips():

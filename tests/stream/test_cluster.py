@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from synthetic import made_up
+from synthetic import made_up, video
 
-from boxwise import BoxwiseError, stream, write_detections, write_truth
+from boxwise import BoxwiseError, Layout, stream, write_detections, write_truth
 from boxwise.formats import to_frame
 from boxwise.stream import cluster, table
 
@@ -37,6 +37,18 @@ def test_eval_on_workers_equals_one_process(workers, source, cli, tmp_path):
     there = json.loads(cli(*command, "--scheduler", workers.scheduler_address).out)
     assert there == json.loads(cli(*command).out)
     assert there["AP"] > 0.1
+
+
+def test_video_on_workers_has_the_tracks_of_one_process(workers, tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "BATCH_ROWS", 400)
+    found, source = video(2, 20)[0], tmp_path / "found.parquet"
+    to_frame(found).sample(fraction=1, shuffle=True, seed=0).write_parquet(source)
+    for name, scheduler in {"here": None, "there": workers.scheduler_address}.items():
+        done = stream.apply_file(
+            Layout().fit(found), source, tmp_path / f"{name}.csv", scheduler=scheduler, lookahead=2
+        )
+        assert done.tracked
+    assert_frame_equal(*(pl.read_csv(tmp_path / f"{name}.csv").sort("image", "x1") for name in ("here", "there")))
 
 
 def test_apply_survives_a_worker_that_stops_mid_run(workers, source, tmp_path):

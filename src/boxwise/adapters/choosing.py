@@ -13,10 +13,12 @@ from boxwise.data.batch import Batch
 from boxwise.data.detections import MAX_CLASSES, Catalog
 from boxwise.data.origin import Origin
 from boxwise.runtime.applying import StandIn
+from boxwise.runtime.calibration import Cut
 from boxwise.runtime.call import run_image
 from boxwise.runtime.checks import IF_UNLIKE, falls_back
 from boxwise.runtime.file import fitted_of
 from boxwise.runtime.run import Chosen
+from boxwise.runtime.video.live import Tracked, Video
 
 # Takes one image's raw boxes, the lowest score to keep and the most boxes to keep.
 Choose = Callable[[RawBoxes, float, int | None], RawBoxes]
@@ -60,7 +62,16 @@ class Chooser:
         scores = tracker_scores(scores, chosen.scores) if tracking and not self.uses_nms else scores
         return chosen._replace(boxes=boxes, scores=scores, classes=self.ids.reported(labels, chosen.classes))
 
-    def _kept(self, raw: RawBoxes, options: dict[str, Any]) -> Chosen:
+    def video(self, lookahead: int) -> Video:
+        return Video(self.fitted, lookahead, **self._keeping)
+
+    def follow(self, video: Video, raw: RawBoxes, frame: int) -> Tracked | None:
+        """Pass a frame's raw boxes to one of its `video` objects."""
+        chosen = self._kept(raw, {}, video.feed)
+        classes = self.ids.reported(chosen.labels, raw.classes[chosen.rows])
+        return video.follow(chosen, classes, sizes_for(raw.size), frame)
+
+    def _kept(self, raw: RawBoxes, options: dict[str, Any], cut: Cut | None = None) -> Chosen:
         fitted, (boxes, scores, ids) = self.fitted, shaped(*raw[:3])
         sources = fitted.sources.given(len(ids), raw.sources, raw.windows)
         batch = Batch(boxes, scores, ids, offsets_for(len(ids)), sizes_for(raw.size), None, *sources)
@@ -72,7 +83,7 @@ class Chooser:
                 f"The model merges the views {fitted.sources.views}, but gets one pass here, and so loses their gain. "
                 "To run them, use boxwise detect or boxwise.adapters.views.Viewer."
             )
-        chosen = run_image(fitted, batch, self._intake, fitted.cut(**options))
+        chosen = run_image(fitted, batch, self._intake, cut or fitted.cut(**options))
         if self._watch is not None and self._watch.is_due():
             self._watch.see(boxes, scores, ids, raw.sources, raw.windows)
         return chosen

@@ -28,22 +28,24 @@ def collect(finder: BoxFinder, images: Images, split: str | None) -> Detections:
     return gathered(run_on(finder, footage), footage, finder.classes, finder)
 
 
-def run_on(finder: BoxFinder, footage: Footage) -> Iterator[Seen]:
-    """Run a detector on each image, as upright RGB. Only a few images are held at a time."""
+def run_on(finder: BoxFinder, footage: Footage, places: np.ndarray | None = None) -> Iterator[Seen]:
+    """Run a detector on each image, or on those at `places`, as upright RGB. Only a few are held at a time."""
 
     def run(batch: list[tuple[int, Load]]) -> list[Seen]:
         places, loads = zip(*batch, strict=True)
         return list(zip(places, finder.run([load() for load in loads]), strict=True))
 
-    images = footage.read(range(len(footage.images)))
+    places = np.arange(len(footage.images)) if places is None else places
+    images = footage.read(places)
     batches = iter(lambda: list(islice(images, finder.batch)), [])
-    with progress("Detecting", len(footage.images)) as advance:
+    with progress("Detecting", len(places)) as advance:
         for part in some_at_a_time(run, batches, footage.at_once if finder.runs_side_by_side else 1, share=1):
             yield from part
             advance(len(part))
 
 
 def gathered(seen: Iterable[Seen], footage: Footage, classes: Catalog, finder: BoxFinder) -> Detections:
+    """Join the boxes of images that come in the order of their places."""
     places, found = zip(*seen, strict=True)
     images = footage.images if len(places) == len(footage.images) else footage.images.take(places)
     return replace(collected(found, images, classes, "the detector's boxes"), origin=finder.origin)

@@ -15,7 +15,9 @@ from boxwise._support.threads import thread_count
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.classes import ClassNames
 from boxwise.adapters.collecting import gathered, run_on
+from boxwise.adapters.drawing import USUAL_SCORE, shown_from
 from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.following import seen_in_order, tracked
 from boxwise.adapters.footage import MOST_IMAGES_AT_ONCE, Footage, Images, footage_of, truth_if_any
 from boxwise.adapters.onnx.detector import Detector
 from boxwise.adapters.onnx.scaling import settle_scaling
@@ -45,6 +47,8 @@ def detect(
     tile_size: Size | int | None = None,
     overlap: float | None = None,
     pictures: AnyPath | None = None,
+    video: bool | None = None,
+    lookahead: int = 0,
     **keeping: Any,
 ) -> Detections:
     """Return a detector's raw boxes for a folder of images or videos, a file, a list, or a `data.yaml`'s split.
@@ -52,6 +56,7 @@ def detect(
     The detector is an ONNX export, Ultralytics' weights or export, or a Hugging Face model. With a boxwise `model`,
     or its path, return what that keeps of the boxes. Further keywords, such as `min_score` and `if_unlike`,
     go to the model. A graph from `boxwise export --detector` gives its final boxes, and takes no model.
+    On video the model also gives the column `track`; `video` and `lookahead` are as for its `apply`.
 
     `views` are further looks at each image, such as "flip,larger,tiles". A model repeats those that it was fitted on.
     `pictures` is a new folder for a JPEG of each image with its boxes: with a model, before and after.
@@ -60,9 +65,12 @@ def detect(
     Where an export does not say how its pixels are scaled, they are scaled as when the model was fitted. Without
     a model, the usual scaling is checked against `labels`, or against the labels of the data set that is given.
     """
+    if model is None and (video or lookahead):
+        asked = setting("lookahead") if lookahead else setting("video", True)
+        raise BoxwiseError(f"{asked} is for a model, which gives the tracks. Add {setting('model')}.")
     footage = footage_of(images, split)
     model = None if model is None else fitted_of(model)
-    drawn = None if pictures is None else pictures_of(footage, pictures, model, keeping)
+    drawn = None if pictures is None else pictures_of(footage, pictures)
     given = next((name for name, value in keeping.items() if value), None)
     if model is None and labels is None and is_whole_graph(Path(detector)):
         reading = {"names": names, "size": size, "layout": layout, "pixels": pixels}
@@ -71,7 +79,7 @@ def detect(
         if given := given or next((name for name, value in reading.items() if value is not None), None):
             raise BoxwiseError(f"{detector} has its settings built in. Give {setting(given)} when you export it.")
         whole = WholeGraph(Path(detector), thread_count() - footage.at_once + 1)
-        return replace(_run(whole, footage, None, drawn), source=f"the boxes of {detector}")
+        return _as_found(whole, footage, drawn, detector)
     if model is None and given:
         raise BoxwiseError(
             f"{setting(given)} applies to a model's output, and raw boxes are never cut. Add {setting('model')}."
@@ -86,21 +94,28 @@ def detect(
     if model is None:
         check_pixels(finder, footage, labels or images, split)
     finder = with_views(finder, looks, model, tiles_at_once)
-    choose = None
-    if model:
-        choose = Chooser(model, finder.classes, if_unlike, **keeping)
-        choose.check(finder.origin)
-    return replace(_run(finder, footage, choose, drawn), source=f"the boxes of {detector}")
-
-
-def _run(finder: BoxFinder, footage: Footage, choose: Chooser | None, drawn: Pictures | None) -> Detections:
-    seen = drawn.noting(run_on(finder, footage)) if drawn else run_on(finder, footage)
-    if choose:
-        seen = ((place, choose(raw, None, None)) for place, raw in seen)
-    found = gathered(seen, footage, choose.classes if choose else finder.classes, finder)
+    if model is None:
+        return _as_found(finder, footage, drawn, detector)
+    choose = Chooser(model, finder.classes, if_unlike, **keeping)
+    choose.check(finder.origin)
+    # As in `apply`, the NMS that stands in for a model gives no tracks.
+    seen, video = seen_in_order(finder, footage, *((False, 0) if choose.uses_nms else (video, lookahead)))
+    noted = drawn.noting(seen) if drawn else seen
+    if video:
+        found, model = tracked(noted, finder, footage, choose, lookahead), model.on_video(lookahead)
+    else:
+        found = gathered(((place, choose(raw, None, None)) for place, raw in noted), footage, choose.classes, finder)
     if drawn:
-        drawn.save(found, finder.names)
-    return found
+        drawn.save(found, finder.names, model, shown_from(model, keeping))
+    return replace(found, source=f"the boxes of {detector}")
+
+
+def _as_found(finder: BoxFinder, footage: Footage, drawn: Pictures | None, detector: AnyPath) -> Detections:
+    seen = run_on(finder, footage)
+    found = gathered(drawn.noting(seen) if drawn else seen, footage, finder.classes, finder)
+    if drawn:
+        drawn.save(found, finder.names, None, USUAL_SCORE)
+    return replace(found, source=f"the boxes of {detector}")
 
 
 def without_boxes(detector: AnyPath, **opening: Any) -> Detections:

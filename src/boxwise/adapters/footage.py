@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -21,7 +21,7 @@ from boxwise._support.text import counted
 from boxwise._support.threads import thread_count
 from boxwise.adapters.clips import Clip, Load, video_files
 from boxwise.data.detections import Catalog, Truth
-from boxwise.data.timeline import FROM_1, VIDEO_SUFFIXES, frame_name
+from boxwise.data.timeline import FROM_1, VIDEO_SUFFIXES, Timeline, frame_name
 from boxwise.formats.images import image_sizes, open_image
 from boxwise.formats.reading import Hints
 from boxwise.formats.splits import split_place
@@ -33,14 +33,13 @@ Images = AnyPath | Sequence[AnyPath]
 MOST_IMAGES_AT_ONCE = 8
 # Decoding takes about ten bytes a pixel.
 _MOST_PIXELS_AT_ONCE = 100_000_000
-# No track remembers more than about this many frames.
-CONTEXT_FRAMES = 60
 
 
 class Footage(ABC):
     """Images that are yet to be decoded, and their names."""
 
     images: Catalog
+    timeline: Timeline
 
     @abstractmethod
     def read(self, places: Sequence[int] | np.ndarray, quiet: bool = False) -> Iterator[tuple[int, Load]]:
@@ -67,6 +66,10 @@ class Stills(Footage):
     images: Catalog
     paths: list[Path]
 
+    @cached_property
+    def timeline(self) -> Timeline:  # type: ignore[override]
+        return Timeline.of(self.images)
+
     def read(self, places: Sequence[int] | np.ndarray, quiet: bool = False) -> Iterator[tuple[int, Load]]:
         return ((int(place), partial(open_image, self.paths[place])) for place in places)
 
@@ -76,12 +79,11 @@ class Stills(Footage):
 
 @dataclass(frozen=True, eq=False)
 class Clips(Footage):
-    """Frames of the `clips`, which are by their names. Each image has its clip's position and its frame's number."""
+    """Frames of the `clips`, which are in the order of the timeline's sequences."""
 
-    clips: dict[str, Clip]
+    clips: list[Clip]
     images: Catalog
-    owners: np.ndarray = field(repr=False)
-    numbers: np.ndarray = field(repr=False)
+    timeline: Timeline
 
     @classmethod
     def of(cls, paths: list[Path], folder: AnyPath) -> Self:
@@ -92,36 +94,29 @@ class Clips(Footage):
         name, uses = Counter(names).most_common(1)[0]
         if uses > 1:
             raise BoxwiseError(f"{uses} videos in {folder} are called {name}. Give each a name of its own.")
-        clips = dict(zip(names, map(Clip.at, paths), strict=True))
-        lengths = [clip.length for clip in clips.values()]
+        clips = list(map(Clip.at, paths))
+        lengths = [clip.length for clip in clips]
         owners, numbers = np.repeat(range(len(clips)), lengths), np.concatenate([np.arange(n) + 1 for n in lengths])
         keys = (frame_name(names[owner], n) for owner, n in zip(owners.tolist(), numbers.tolist(), strict=True))
-        return cls(clips, Catalog(names=tuple(keys), frames=FROM_1), owners, numbers)
+        return cls(clips, Catalog(names=tuple(keys), frames=FROM_1), Timeline(tuple(names), owners, numbers))
 
     def read(self, places: Sequence[int] | np.ndarray, quiet: bool = False) -> Iterator[tuple[int, Load]]:
-        clips = list(self.clips.values())
-        for owner, group in groupby(map(int, places), self.owners.item):
+        for owner, group in groupby(map(int, places), self.timeline.sequences.item):
             own = list(group)
+            loads = self.clips[owner].frames(self.timeline.frames[own].tolist(), quiet)
             # The clip is asked first, so that it comes to its end, and to its warning.
-            for load, place in zip(clips[owner].frames(self.numbers[own].tolist(), quiet), own, strict=False):
-                yield place, load
+            yield from ((place, load) for load, place in zip(loads, own, strict=False))
 
     def _most_pixels(self) -> float:
-        return max(clip.pixel_count for clip in self.clips.values())
+        return max(clip.pixel_count for clip in self.clips)
 
     def near(self, truth: Truth) -> Self:
         """Keep the labelled frames and their context. If none is labelled, pairing will say why."""
         if not len(labelled := np.flatnonzero(self.places_in(truth) >= 0)):
             return self
-        kept = np.flatnonzero(near_labels(self.owners, self.numbers, labelled))
-        return replace(self, images=self.images.take(kept), owners=self.owners[kept], numbers=self.numbers[kept])
-
-
-def near_labels(sequences: np.ndarray, frames: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """Return which images are the context of those at the positions `labelled`, these included."""
-    times = sequences * (frames.max() + 2 * CONTEXT_FRAMES) + frames
-    marks = np.sort(times[labelled])
-    return np.searchsorted(marks, times - CONTEXT_FRAMES) < np.searchsorted(marks, times + CONTEXT_FRAMES, "right")
+        kept = np.flatnonzero(self.timeline.near(labelled))
+        timeline = replace(self.timeline, sequences=self.timeline.sequences[kept], frames=self.timeline.frames[kept])
+        return replace(self, images=replace(self.images.take(kept), frames=FROM_1), timeline=timeline)
 
 
 def are_clips(images: Any) -> bool:

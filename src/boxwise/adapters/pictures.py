@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,6 @@ from boxwise.adapters.drawing import (
     marked,
     model_panel,
     named,
-    shown_from,
     side_by_side,
 )
 from boxwise.adapters.footage import Clips, Footage
@@ -35,25 +33,18 @@ from boxwise.runtime.fitted import Fitted
 
 
 class Pictures(ABC):
-    """Draws once the detector has run, whole or not at all. With no `model`, the boxes are the detector's own."""
+    """Draws once the detector has run, whole or not at all."""
 
-    def __init__(self, footage: Footage, path: Path, model: Fitted | None, keeping: dict[str, Any]) -> None:
-        self._footage, self._path, self._model = footage, path, model
-        self._floor = shown_from(model, keeping) if model else USUAL_SCORE
+    def __init__(self, footage: Footage, path: Path) -> None:
+        self._footage, self._path = footage, path
 
     def noting(self, seen: Iterable[Seen]) -> Iterable[Seen]:
         """Pass the raw boxes on, and keep what is needed of them."""
         return seen
 
     @abstractmethod
-    def save(self, found: Detections, names: dict[int, str]) -> None:
-        """Draw what was `found`. The detector's classes have `names`."""
-
-    def _panels_of(self, found: Detections) -> Iterator[Drawn]:
-        keys, tracks = dict(enumerate(map(str, found.classes.keys))), track_ids(found)
-        for rows in map(found.rows_of, range(len(found.images))):
-            names = named(found.labels[rows], keys)
-            yield model_panel(found.boxes[rows], found.scores[rows], names, self._floor, tracks[rows])
+    def save(self, found: Detections, names: dict[int, str], model: Fitted | None, floor: float | None) -> None:
+        """Draw what was `found`, from the score `floor` up. The detector's classes have `names`."""
 
 
 class DrawnStills(Pictures):
@@ -65,8 +56,8 @@ class DrawnStills(Pictures):
             self._raw[place] = raw.take(np.flatnonzero(raw.scores >= USUAL_SCORE))
             yield place, raw
 
-    def save(self, found: Detections, names: dict[int, str]) -> None:
-        after = list(self._panels_of(found)) if self._model else []
+    def save(self, found: Detections, names: dict[int, str], model: Fitted | None, floor: float | None) -> None:
+        after = list(_panels_of(found, floor)) if model else []
         # The old ending stays in a name, so that a.png and a.jpg get a picture each.
         parts = [PurePosixPath(str(key).replace("\\", "/")).parts for key in found.images.keys]
         files = ["/".join(part for part in name if part not in ("..", "/")) + ".jpg" for name in parts]
@@ -74,7 +65,7 @@ class DrawnStills(Pictures):
         def save(item: tuple[int, Load]) -> None:
             image, load = item
             raw = self._raw[image]
-            before = detector_panel(raw.boxes, raw.scores, named(raw.classes, names), self._model, USUAL_SCORE)
+            before = detector_panel(raw.boxes, raw.scores, named(raw.classes, names), model, USUAL_SCORE)
             (draft / files[image]).parent.mkdir(parents=True, exist_ok=True)
             side_by_side(load(), [before, *after[image : image + 1]]).save(draft / files[image], "JPEG", quality=88)
             advance(1)
@@ -88,23 +79,22 @@ class DrawnClips(Pictures):
 
     _footage: Clips
 
-    def save(self, found: Detections, names: dict[int, str]) -> None:
-        footage, panels = self._footage, self._panels_of(found)
-        clips, places = list(footage.clips.items()), positions_in(found.images.keys, footage.images.keys)
+    def save(self, found: Detections, names: dict[int, str], model: Fitted | None, floor: float | None) -> None:
+        footage, panels = self._footage, _panels_of(found, floor)
+        timeline, places = footage.timeline, positions_in(found.images.keys, footage.images.keys)
 
         def drawn(load: Load) -> np.ndarray:
             advance(1)
             return marked(load(), next(panels))
 
         with staged(self._path) as draft, progress("Drawing", len(places)) as advance:
-            for owner, frames in groupby(footage.read(places, quiet=True), lambda item: footage.owners[item[0]]):
-                name, clip = clips[owner]
-                file = draft if _is_video(self._path) else draft / f"{name}.mp4"
+            for owner, frames in groupby(footage.read(places, quiet=True), lambda item: timeline.sequences[item[0]]):
+                file = draft if _is_video(self._path) else draft / f"{timeline.names[owner]}.mp4"
                 file.parent.mkdir(parents=True, exist_ok=True)
-                write_clip(file, (drawn(load) for _, load in frames), like=clip)
+                write_clip(file, (drawn(load) for _, load in frames), like=footage.clips[owner])
 
 
-def pictures_of(footage: Footage, path: AnyPath, model: Fitted | None, keeping: dict[str, Any]) -> Pictures:
+def pictures_of(footage: Footage, path: AnyPath) -> Pictures:
     """Check, before any long work, that the footage can be drawn to `path`, and that this replaces nothing."""
     place, option = Path(path), setting("pictures")
     if _is_video(place) and not (isinstance(footage, Clips) and len(footage.clips) == 1):
@@ -116,7 +106,13 @@ def pictures_of(footage: Footage, path: AnyPath, model: Fitted | None, keeping: 
     if place.is_file() or (place.is_dir() and any(place.iterdir())):
         raise BoxwiseError(f"{path} exists already. Give {option} a new or empty folder.")
     refuse_overwrite(path)
-    return (DrawnClips if isinstance(footage, Clips) else DrawnStills)(footage, place, model, keeping)
+    return (DrawnClips if isinstance(footage, Clips) else DrawnStills)(footage, place)
+
+
+def _panels_of(found: Detections, floor: float | None) -> Iterator[Drawn]:
+    keys, tracks = dict(enumerate(map(str, found.classes.keys))), track_ids(found)
+    for rows in map(found.rows_of, range(len(found.images))):
+        yield model_panel(found.boxes[rows], found.scores[rows], named(found.labels[rows], keys), floor, tracks[rows])
 
 
 def _is_video(path: Path) -> bool:

@@ -9,6 +9,8 @@ from boxwise._support.text import printable
 from boxwise.cli.options import (
     Goal,
     IfUnlike,
+    IsVideo,
+    Lookahead,
     MaxBoxes,
     MinScore,
     ModelPath,
@@ -31,6 +33,8 @@ def command(
     goal: Goal = None,
     per_class: PerClass = False,
     if_unlike: IfUnlike = "stop",
+    video: IsVideo = None,
+    lookahead: Lookahead = 0,
     scheduler: Scheduler = None,
 ) -> None:
     """Post-process a detector's boxes with a model, in place of NMS."""
@@ -41,11 +45,11 @@ def command(
     layout = load(model, "layout")
     detections = one_or_several(files, layout)
     refuse_overwrite(output, model, detections, reading.images)
-    point = layout.operating_point(goal) if goal and not per_class else None
     keeping = {"min_score": min_score, "max_boxes": max_boxes, "operating_point": goal, "per_class": per_class}
-    done = apply_file(
-        layout, detections, output, reading=reading.keywords(), scheduler=scheduler, if_unlike=if_unlike, **keeping
-    )
-    print(f"Kept {done.boxes_out:,} of {done.boxes_in:,} boxes in {done.images:,} images: {printable(output)}")
-    if point:
+    keeping |= {"if_unlike": if_unlike, "video": video, "lookahead": lookahead}
+    done = apply_file(layout, detections, output, reading=reading.keywords(), scheduler=scheduler, **keeping)
+    images = f"{done.images:,} frames, with track ids" if done.tracked else f"{done.images:,} images"
+    print(f"Kept {done.boxes_out:,} of {done.boxes_in:,} boxes in {images}: {printable(output)}")
+    if goal and not per_class:
+        point = layout.operating_point(goal, lookahead=lookahead if done.tracked else None)
         print(f"Threshold {point.threshold:g}: held-out precision {point.precision:.3f}, recall {point.recall:.3f}.")

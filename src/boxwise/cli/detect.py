@@ -7,7 +7,7 @@ import typer
 
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.text import printable
-from boxwise.cli.options import Goal, IfUnlike, MaxBoxes, MinScore, PerClass, parse_size
+from boxwise.cli.options import Goal, IfUnlike, IsVideo, Lookahead, MaxBoxes, MinScore, PerClass, parse_size
 from boxwise.cli.views import Overlap, TileSize, ViewNames, view_keywords
 
 ClassNamesFile = Annotated[
@@ -52,6 +52,8 @@ def command(
     operating_point: Goal = None,
     per_class: PerClass = False,
     if_unlike: IfUnlike = "stop",
+    video: IsVideo = None,
+    lookahead: Lookahead = 0,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="The data set's split, such as test.")] = None,
     class_names: ClassNamesFile = None,
     input_size: InputSize = None,
@@ -74,7 +76,7 @@ def command(
 
     refuse_overwrite(output, detector, images, model, class_names)
     require_split(images[0], split)
-    videos = [video for path in images for video in video_files(path)]
+    videos = [file for path in images for file in video_files(path)]
     if formats.check_output(output) == "mot" and output.suffix.lower() == ".txt" and len(videos) > 1:
         raise BoxwiseError(f"{output} can hold one video. For a folder with a file for each, end the name in .mot.")
     found = detect(
@@ -86,6 +88,8 @@ def command(
         operating_point=operating_point,
         per_class=per_class,
         if_unlike=if_unlike,
+        video=video,
+        lookahead=lookahead,
         split=split,
         names=names_in(class_names),
         **detector_keywords(input_size, layout, pixels),
@@ -94,5 +98,5 @@ def command(
     )
     formats.write_detections(found, output)
     kind = "boxes" if model or (found.origin and found.origin.head == "boxwise") else "raw boxes"
-    unit = "frames" if videos else "images"
+    unit = "frames" if videos or "track" in found.extras else "images"
     print(f"Wrote {len(found):,} {kind} for {len(found.images):,} {unit} to {printable(output)}")

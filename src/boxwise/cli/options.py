@@ -32,6 +32,11 @@ PerClass = Annotated[bool, typer.Option("--per-class", help="Meet the operating 
 IfUnlike = Annotated[
     str, typer.Option(metavar="WHAT", help="With another detector's boxes: stop, use the tuned nms, or use the model.")
 ]
+IsVideo = Annotated[
+    bool | None,
+    typer.Option("--video/--no-video", help="Whether the images are frames, to track in. By default their boxes tell."),
+]
+Lookahead = Annotated[int, typer.Option(min=0, metavar="N", help="On video, also use the next N frames.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers. For Parquet input.")
 ]

@@ -14,6 +14,8 @@ VIDEO_SUFFIXES = tuple(f".{kind}" for kind in _VIDEO_KINDS.split())
 
 # How frames are counted. A table does not say.
 FROM_0, FROM_1, UNSTATED = "from 0", "from 1", "unstated"
+# Frames further than this from a labelled one say little about it.
+CONTEXT_FRAMES = 60
 
 
 def frame_name(sequence: str, frame: int) -> str:
@@ -92,3 +94,11 @@ class Timeline:
     def order(self) -> np.ndarray:
         """The images' positions, sequence by sequence and in time."""
         return np.lexsort((self.frames, self.sequences))
+
+    def near(self, images: np.ndarray) -> np.ndarray:
+        """Return a mask of the images at these positions, and of their context."""
+        order, times = self.order, np.zeros(len(self.frames), np.int64)
+        steps = np.where(np.diff(self.sequences[order]), CONTEXT_FRAMES + 1, np.diff(self.frames[order]))
+        times[order[1:]] = np.minimum(steps, CONTEXT_FRAMES + 1).cumsum()
+        marks = np.sort(times[images])
+        return np.searchsorted(marks, times - CONTEXT_FRAMES) < np.searchsorted(marks, times + CONTEXT_FRAMES, "right")

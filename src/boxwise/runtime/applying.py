@@ -39,23 +39,21 @@ def apply(
     cut = fitted.cut(**keeping)
     if nms := stand_in(fitted, found, if_unlike):
         return nms.apply(replace(found, context=None), **keeping)
-    if not takes_as_video(found, video, lookahead):
+    if not takes_as_video(is_video(found) if video is None else video, lookahead, found.source):
         return frame_by_frame(fitted, found, cut)[0]
     feed, tracker = fitted.video_stages(lookahead, not has_shapes(found), **keeping)
     film = Film.of(*zip(*(frame_by_frame(fitted, part, feed) for part in parts_in(fitted, found)), strict=True))
     return film.tracked([(tracker, shot, film.own_images) for shot in film.shots()], lookahead)
 
 
-def takes_as_video(found: Detections, video: bool | None, lookahead: int) -> bool:
-    """Settle the option `video`."""
-    if video or (video is None and is_video(found)):
-        return True
-    if lookahead:
+def takes_as_video(video: bool, lookahead: int, source: str) -> bool:
+    """Return `video`, and refuse a lookahead without it."""
+    if lookahead and not video:
         raise BoxwiseError(
-            f"{setting('lookahead')} is for video, and {found.source} is not taken for frames of one. "
+            f"{setting('lookahead')} is for video, and {source} is not taken for frames of one. "
             f"Leave it out, or give {setting('video', True)}."
         )
-    return False
+    return bool(video)
 
 
 def parts_in(fitted: Fitted, found: Detections) -> list[Detections]:

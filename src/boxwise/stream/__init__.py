@@ -17,9 +17,12 @@ from boxwise.formats import check_output, read_detections, read_pair, write_dete
 from boxwise.formats.images import files_under
 from boxwise.formats.reading import failures_worded
 from boxwise.formats.recognise import recognise
+from boxwise.layout.model import LayoutModel
 from boxwise.metrics.evaluation import Scoring
 from boxwise.metrics.result import Evaluation
 from boxwise.pairing import pair
+from boxwise.runtime.video.film import TRACK_COLUMN
+from boxwise.runtime.video.footage import is_video
 from boxwise.stream.as_fitted import as_fitted, numbered
 
 if TYPE_CHECKING:
@@ -33,6 +36,7 @@ class Applied(NamedTuple):
     images: int
     boxes_in: int
     boxes_out: int
+    tracked: bool = False
 
 
 def apply_file(
@@ -57,9 +61,11 @@ def apply_file(
 
         return Applied(*apply_table(model, table, Path(output), kind, reading, scheduler, options))
     found = in_pixels(read_detections(source, **reading))
+    if isinstance(model, LayoutModel) and options.get("video") is None:
+        options["video"] = is_video(found)
     kept = numbered(model, reading).apply(found, **options)
     write_detections(kept, output)
-    return Applied(len(found.images), len(found), len(kept))
+    return Applied(len(found.images), len(found), len(kept), bool(options.get("video")) and TRACK_COLUMN in kept.extras)
 
 
 def _is_among_parts(output: Path, folder: Path) -> bool:
@@ -90,12 +96,12 @@ def evaluate_file(
 def read_for_fit(
     detections: Any, truth: AnyPath, *, reading: Mapping[str, Any] | None = None, seed: int = 0
 ) -> tuple[Detections, Truth]:
-    """Read and pair both. Of Parquet with more boxes than `fit` uses, read a random sample of the images."""
+    """Read and pair both. Of Parquet with more boxes than `fit` uses, read a random sample of it."""
     from boxwise.training.fit_input import MAX_FIT_BOXES
 
     reading = {**(reading or {}), "linking": True}
     if table := _large_table(detections, MAX_FIT_BOXES):
-        from boxwise.stream.batches import sample_table
+        from boxwise.stream.sampling import sample_table
 
         return sample_table(table, truth, MAX_FIT_BOXES, seed, reading)
     return read_pair(detections, truth, **reading)

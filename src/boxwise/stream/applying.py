@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from boxwise._support.files import staged
 from boxwise.data.detections import Detections, offsets_of
+from boxwise.data.timeline import Timeline
 from boxwise.formats import parquet, write_detections
 from boxwise.formats.delimited import spreadsheet_safe
 from boxwise.formats.extras import Derived
@@ -24,6 +25,7 @@ from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, outline_of
 from boxwise.stream.running import runner_on
 from boxwise.stream.table import Table
+from boxwise.stream.tracking import tracked_batches
 
 
 def apply_table(
@@ -34,19 +36,26 @@ def apply_table(
     reading: Mapping[str, Any],
     scheduler: str | None,
     options: dict[str, Any],
-) -> tuple[int, int, int]:
-    """Write the output in the format `kind`. Return the counts of images, of boxes read and of boxes written."""
+) -> tuple[int, int, int, bool]:
+    """Write the output in the format `kind`. Return the fields of `Applied`."""
     with runner_on(scheduler) as runner, _scratch_beside(output) as scratch:
-        outline = outline_of(table, runner, reading)
-        batches = Batches(outline, runner, scratch)
-        if isinstance(model, LayoutModel):
+        is_layout, video = isinstance(model, LayoutModel), options.get("video")
+        outline = outline_of(table, runner, reading, probe=is_layout and video is None)
+        video = is_layout and (outline.is_video if video is None else video)
+        order = Timeline.of(outline.listing.images).order if video else None
+        batches = Batches(outline if order is None else outline.reordered(order), runner, scratch)
+        if is_layout:
             # Settled once and here, so that all batches fare alike, and warnings do not end in a worker's log.
             for first in islice(batches, 1):
                 model = stand_in(model.fitted, first.load(outline.decoding), options.get("if_unlike", "stop")) or model
-            options = options | {"if_unlike": "model"}
-        model = numbered(model, reading)
-        example, shared = model.apply(outline.listing, **options), (outline.decoding, model, options)
-        results = runner.map("Applying", _apply, shared, batches, len(batches))
+            options = options | {"if_unlike": "model", "video": video}
+        named = numbered(model, reading)
+        example, tracked = named.apply(outline.listing, **options), bool(video) and isinstance(model, LayoutModel)
+        if tracked:
+            results = tracked_batches(model.fitted, outline, batches, runner, **options)
+            results = results if named is model else map(named.reading.numbered, results)
+        else:
+            results = runner.map("Applying", _apply, (outline.decoding, named, options), batches, len(batches))
         if kind in ("parquet", "delimited"):
             with staged(output) as draft:
                 written = (
@@ -56,9 +65,11 @@ def apply_table(
                 )
         else:
             kept = _joined(list(results), example)
+            if order is not None:
+                kept = replace(kept.take_images(np.argsort(order)), images=example.images, sizes=example.sizes)
             write_detections(kept, output)
             written = len(kept)
-    return len(example.images), int(outline.counts.sum()), written
+    return len(example.images), int(outline.counts.sum()), written, tracked
 
 
 def _scratch_beside(output: Path) -> AbstractContextManager[Path]:

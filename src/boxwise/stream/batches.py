@@ -3,23 +3,20 @@
 import io
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from boxwise._support.errors import BoxwiseError
-from boxwise._support.files import AnyPath
-from boxwise._support.progress import remark
 from boxwise.data.conventions import in_pixels
-from boxwise.data.detections import Detections, Truth, offsets_of
+from boxwise.data.detections import Detections, offsets_of
 from boxwise.formats.frames import corners_and_scores
-from boxwise.stream.outline import FIRST, LABEL, PLACE, STOP, Decoding, Outline, paired_outline
+from boxwise.stream.outline import FIRST, LABEL, PLACE, STOP, Decoding, Outline
 from boxwise.stream.running import Crew
 from boxwise.stream.table import ORDINAL, Table
 
@@ -99,21 +96,6 @@ class Portion:
         return in_pixels(found)
 
 
-def sample_table(
-    table: Table, truth: AnyPath, most_boxes: int, seed: int, reading: Mapping[str, Any]
-) -> tuple[Detections, Truth]:
-    """Return a random sample of the labelled images, paired, with at most `most_boxes` unless two images have more."""
-    outline, labelled = paired_outline(table, Crew(), truth, reading)
-    shuffled = np.random.default_rng(seed).permutation(len(labelled.images))
-    fitting = int(np.searchsorted(np.cumsum(outline.counts[shuffled]), most_boxes, "right"))
-    places = np.sort(shuffled[: max(2, fitting)])
-    rows = _in_table(outline.images.filter(pl.col(PLACE).is_in(places.tolist())))
-    found = Portion(places, outline.listing.take_images(places), rows).load(outline.decoding)
-    if len(places) < len(shuffled):
-        remark(f"Reading a sample of {len(places):,} of the {len(shuffled):,} images, {most_boxes:,} boxes at most.")
-    return found, replace(labelled.take_images(places), images=found.images, sizes=found.sizes)
-
-
 class Batches:
     """All of an outline's images, in order. A table in another order is first dealt out to files in `scratch`."""
 
@@ -157,6 +139,12 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
             folder.chmod(0o777)
             folder.parent.chmod(0o711)
         yield folder
+
+
+def load_images(outline: Outline, places: np.ndarray) -> Detections:
+    """Return the images at these rising positions."""
+    rows = _in_table(outline.images.filter(pl.col(PLACE).is_in(places.tolist())))
+    return Portion(places, outline.listing.take_images(places), rows).load(outline.decoding)
 
 
 def _in_table(images: pl.DataFrame) -> InTable:

@@ -6,7 +6,7 @@ the ordinary readers, so names, ids, units and options mean what they would in t
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -14,11 +14,13 @@ import polars as pl
 from boxwise._support.errors import BoxwiseError
 from boxwise._support.files import AnyPath
 from boxwise.data.detections import MAX_BOXES_PER_IMAGE, MAX_CLASSES, BoxSet, Catalog, Detections, Truth
+from boxwise.data.timeline import Timeline
 from boxwise.formats import Options, read_detections, read_pair
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import from_frame
 from boxwise.formats.parquet import read_lists, with_lists
 from boxwise.formats.reading import Hints, failures_worded
+from boxwise.runtime.video.footage import is_video, probes_in
 from boxwise.stream.running import Crew
 from boxwise.stream.table import ORDINAL, Table
 
@@ -28,6 +30,8 @@ FIRST, STOP, BOXES = "__first__", "__stop__", "__count__"
 _MERIT = "__merit__"
 # Whole images, as evidence for the checks that compare boxes with the truth or with other columns.
 _HEAD_ROWS = 50_000
+# Parquet is decoded in groups of about this many rows.
+_ROWS_WORTH_SKIPPING = 250_000
 
 
 @dataclass(frozen=True)
@@ -43,46 +47,88 @@ class Decoding:
 
 @dataclass(frozen=True)
 class Outline:
-    """`listing` has all images and classes, no boxes. `images` maps image columns to PLACE, FIRST, STOP and BOXES."""
+    """`listing` has all images and classes, no boxes. `images` maps image columns to PLACE, FIRST, STOP and BOXES.
+
+    Attributes:
+        is_video: the images are frames. It is known only if the table was probed.
+        context: the outline of the paired detections' context.
+    """
 
     listing: Detections
     images: pl.DataFrame
     decoding: Decoding
+    is_video: bool = False
+    context: "Outline | None" = None
 
     @property
     def counts(self) -> np.ndarray:
         """The number of boxes that the table has in each image."""
         return np.bincount(self.images[PLACE], self.images[BOXES], len(self.listing.images)).astype(np.int64)
 
+    def reordered(self, order: np.ndarray) -> "Outline":
+        """Put the images at these positions, which are all, in this order."""
+        places = pl.Series(PLACE, np.argsort(order)[self.images[PLACE].to_numpy()], pl.Int32)
+        return replace(
+            self, listing=self.listing.take_images(order), images=self.images.with_columns(places).sort(PLACE)
+        )
 
-def outline_of(table: Table, runner: Crew, reading: Mapping[str, Any]) -> Outline:
+
+def outline_of(table: Table, runner: Crew, reading: Mapping[str, Any], probe: bool = False) -> Outline:
     """Return the outline as `read_detections` would leave it."""
-    survey = _Survey(table, runner, Options(**reading))
+    survey = _Survey(table, runner, Options(**reading), probe)
     return survey.outline(read_detections(survey.raw, **reading))
 
 
-def paired_outline(table: Table, runner: Crew, truth: AnyPath, reading: Mapping[str, Any]) -> tuple[Outline, Truth]:
+def paired_outline(
+    table: Table, runner: Crew, truth: AnyPath, reading: Mapping[str, Any], probe: bool = False
+) -> tuple[Outline, Truth]:
     """Return the outline and the truth as `read_pair` would leave them."""
-    survey = _Survey(table, runner, Options(**reading))
+    survey = _Survey(table, runner, Options(**reading), probe)
     found, labelled = read_pair(survey.raw, truth, **reading)
-    return survey.outline(found), labelled
+    context = None if found.context is None else survey.outline(found.context)
+    return replace(survey.outline(replace(found, context=None)), context=context), labelled
 
 
 class _Survey:
-    def __init__(self, table: Table, runner: Crew, options: Options) -> None:
-        self.table, self.options = table, options
+    """With `probe`, it also takes in all the rows of the images that tell video from photographs."""
+
+    def __init__(self, table: Table, runner: Crew, options: Options, probe: bool) -> None:
+        self.table, self.options, self.is_video = table, options, False
         with failures_worded(table.source):
             self.rows, self.extents = _rows_and_extents(table, runner)
-            raw = from_frame(self.rows, options.hints, table.source, lambda at: f"row {self.rows[ORDINAL][at] + 1}")
-            raw = replace(raw, classes=Catalog((0,), stand_in=True)) if table.classless else raw
-            raw = with_lists(raw, [lists for part in table.parts if (lists := read_lists(part.file))])
+            self._lists = [lists for part in table.parts if (lists := read_lists(part.file))]
+            self.raw = self._read()
+            if probe:
+                self._probe(runner)
+
+    def _read(self) -> Detections:
+        table, rows = self.table, self.rows
+        raw = from_frame(rows, self.options.hints, table.source, lambda at: f"row {rows[ORDINAL][at] + 1}")
+        raw = replace(raw, classes=Catalog((0,), stand_in=True)) if table.classless else raw
         # Warnings count the boxes that they see.
-        self.raw = replace(raw, source=f"{table.source} (sampled)")
+        return cast(Detections, replace(with_lists(raw, self._lists), source=f"{table.source} (sampled)"))
+
+    def _probe(self, runner: Crew) -> None:
+        found = self.options.prepare(self.raw)
+        if not len(probes := probes_in(Timeline.of(found.images), found.counts > 0)):
+            return
+        images = self._images(found).filter(pl.col(PLACE).is_in(probes.ravel().tolist())).sort(FIRST)
+        firsts, stops = images[FIRST].to_numpy(), images[STOP].cum_max().to_numpy()
+        apart = firsts[1:] > stops[:-1] + _ROWS_WORTH_SKIPPING
+        runs = zip(firsts[np.append(True, apart)].tolist(), stops[np.append(apart, True)].tolist(), strict=True)
+        chunks = [chunk for run in runs for chunk in self.table.chunks(*run)]
+        shared = self.table, images.select(self.table.keys("image"))
+        probed = runner.map("Looking for video", _rows_of, shared, chunks, len(chunks))
+        self.rows = pl.concat([self.rows, *probed]).unique(ORDINAL).sort(ORDINAL)
+        self.raw = self._read()
+        self.is_video = is_video(self.options.prepare(self.raw))
+
+    def _images(self, found: Detections) -> pl.DataFrame:
+        images = self._lookup(found, "image", PLACE, found.image_index)
+        return images.join(self.extents, self.table.keys("image"), nulls_equal=True).sort(PLACE)
 
     def outline(self, found: Detections) -> Outline:
         """See where the readers put each row of `raw`, to which they did what gave `found`."""
-        images = self._lookup(found, "image", PLACE, found.image_index)
-        images = images.join(self.extents, self.table.keys("image"), nulls_equal=True).sort(PLACE)
         # A class's only row may have gone with its image. Options that drop no rows number the classes alike.
         names = None if self.raw.classes.ids is None else self.options.class_names
         renamed = replace(self.options, images=None, class_names=names).prepare(self.raw)
@@ -91,7 +137,7 @@ class _Survey:
         derived = {name: column if isinstance(column, Derived) else None for name, column in extras.items()}
         decoding = Decoding(self.table, classes, self.options.hints, self.raw.normalised, derived)
         listing = replace(found, extras=extras, source=self.table.source, normalised=False).take(np.empty(0, np.int64))
-        return Outline(listing, images, decoding)
+        return Outline(listing, self._images(found), decoding, self.is_video)
 
     def _lookup(self, boxes: BoxSet, role: str, name: str, values: np.ndarray) -> pl.DataFrame:
         rows = np.searchsorted(self.rows[ORDINAL].to_numpy(), np.asarray(boxes.extras[ORDINAL]))
@@ -127,6 +173,11 @@ def _survey_chunk(table: Table, chunk: tuple[int, int]) -> tuple[pl.DataFrame, p
     classes = rows.group_by(table.keys("class")).agg(pl.min(ORDINAL))
     wanted[classes[ORDINAL].to_numpy() - chunk[0]] = True
     return _detached(_examples(table, rows.filter(wanted))), _detached(_merged_extents(table, extents))
+
+
+def _rows_of(shared: tuple[Table, pl.DataFrame], chunk: tuple[int, int]) -> pl.DataFrame:
+    table, images = shared
+    return _detached(table.read(*chunk).join(images, images.columns, "semi", nulls_equal=True))
 
 
 def _detached(rows: pl.DataFrame) -> pl.DataFrame:

@@ -83,15 +83,21 @@ class Film:
         columns = [np.concatenate(each) for each in zip(*in_threads(follow, runs), strict=True)]
         order = np.argsort(columns[-1], kind="stable")
         boxes, scores, _, classes, rows, tracks, images = (column[order] for column in columns)
-        extras = {name: _gathered(column, rows) for name, column in self.found.extras.items()}
-        offsets = offsets_of(np.bincount(images, minlength=len(self.found.images)))
-        own: dict[str, Any] = {"boxes": boxes, "scores": scores, "labels": classes, "offsets": offsets}
-        return replace(self.found, **own, extras=extras | {TRACK_COLUMN: tracks}, context=None)
+        counts = np.bincount(images, minlength=len(self.found.images))
+        return with_tracks(self.found, (boxes, scores, classes, rows, tracks), counts)
 
     @property
     def own_images(self) -> np.ndarray:
         """A mask of the images that are not context."""
         return np.arange(len(self.whole.numbers)) < len(self.found.images)
+
+
+def with_tracks(found: Detections, columns: Sequence[np.ndarray], counts: np.ndarray) -> Detections:
+    """Put the stage's boxes in place of those that it was given. `counts` says how many each image has."""
+    boxes, scores, classes, rows, tracks = columns
+    extras = {name: _gathered(column, rows) for name, column in found.extras.items()}
+    own: dict[str, Any] = {"boxes": boxes, "scores": scores, "labels": classes, "offsets": offsets_of(counts)}
+    return replace(found, **own, extras=extras | {TRACK_COLUMN: tracks}, context=None)
 
 
 def has_shapes(found: Detections) -> bool:

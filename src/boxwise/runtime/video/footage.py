@@ -27,27 +27,34 @@ def parts_of(found: Detections) -> list[Detections]:
     return [found] if found.context is None else [found, found.context]
 
 
-def is_video(found: Detections) -> bool:
-    """Say whether most images lie in numbered sequences in which the best boxes stay close from one to the next."""
-    parts = parts_of(found)
-    keys = frame_keys(*parts) if len(parts) > 1 else found.images
-    timeline = Timeline.of(keys)
+def probes_in(timeline: Timeline, has_boxes: np.ndarray) -> np.ndarray:
+    """Return the (n, 3) images that `is_video` looks at: some, the next of each, and a distant one of its sequence."""
     order, lengths = timeline.order, np.bincount(timeline.sequences, minlength=1)
-    sequences = timeline.sequences[order]
-    has_boxes = np.concatenate([part.counts for part in parts])[order] > 0
-    usable = np.flatnonzero(
-        (sequences[:-1] == sequences[1:]) & (lengths[sequences[1:]] >= SHORTEST_VIDEO) & has_boxes[1:] & has_boxes[:-1]
-    )
-    if not len(usable) or 2 * lengths[lengths >= SHORTEST_VIDEO].sum() < len(order):
-        return False
+    sequences, has_boxes = timeline.sequences[order], has_boxes[order]
+    is_long = lengths >= SHORTEST_VIDEO
+    usable = np.flatnonzero((sequences[:-1] == sequences[1:]) & is_long[sequences[1:]] & has_boxes[1:] & has_boxes[:-1])
+    if not len(usable) or 2 * lengths[is_long].sum() < len(order):
+        return np.empty((0, 3), np.int64)
     places = np.unique(usable[np.linspace(0, len(usable) - 1, _MOST_SAMPLES).astype(int)])
     starts, sizes = np.searchsorted(sequences, sequences[places]), lengths[sequences[places]]
-    distant = starts + (places - starts + sizes // 2) % sizes
-    lowest = min(part.scores.min(initial=np.inf) for part in parts)
-    triples = [[_image(parts, order[at]) for at in each] for each in zip(places, places + 1, distant, strict=True)]
-    near, far = np.mean([_overlaps(*triple, lowest) for triple in triples], axis=0)
+    return order[np.column_stack([places, places + 1, starts + (places - starts + sizes // 2) % sizes])]
+
+
+def is_video(found: Detections, probes: np.ndarray | None = None) -> bool:
+    """Say whether most images lie in numbered sequences in which the best boxes stay close from one to the next.
+
+    Where `probes` are given, only those images need their boxes.
+    """
+    parts = parts_of(found)
+    keys, counts = frame_keys(*parts) if len(parts) > 1 else found.images, np.hstack([part.counts for part in parts])
+    probes = probes_in(Timeline.of(keys), counts > 0) if probes is None else probes[counts[probes[:, :2]].all(axis=1)]
+    if not len(probes):
+        return False
+    triples = [[_image(parts, at) for at in each] for each in probes]
+    lowest = min(image[:, 4].min(initial=np.inf) for triple in triples for image in triple)
+    near, far = np.mean([_overlaps(own, following, distant, lowest) for own, following, distant in triples], axis=0)
     # Where nothing moves, only a video reader's names tell frames from photographs of like things.
-    is_still = near > _STILL_IOU and _FROM_A_VIDEO.fullmatch(str(keys.keys[order[places[0]]]))
+    is_still = near > _STILL_IOU and _FROM_A_VIDEO.fullmatch(str(keys.keys[probes[0, 0]]))
     return bool(1 - near < _NEARER * (1 - far) or is_still)
 
 

@@ -1,0 +1,72 @@
+"""A detector's boxes through a model, as they come: image by image or, for video, with track ids."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from boxwise.adapters.choosing import Chooser
+from boxwise.adapters.collecting import Seen, gathered, run_on
+from boxwise.adapters.finder import BoxFinder
+from boxwise.adapters.footage import Clips, Footage
+from boxwise.adapters.raw import RawBoxes
+from boxwise.data.detections import Detections
+from boxwise.data.timeline import Timeline
+from boxwise.runtime.applying import takes_as_video
+from boxwise.runtime.video.film import TRACK_COLUMN
+from boxwise.runtime.video.footage import is_video, probes_in
+from boxwise.runtime.video.live import Tracked
+
+
+def seen_in_order(
+    finder: BoxFinder, footage: Footage, video: bool | None, lookahead: int
+) -> tuple[Iterator[Seen], bool]:
+    """Settle the option `video`, and return the raw boxes as they are due. No image is detected in twice."""
+    count, early = len(footage.images), dict[int, RawBoxes]()
+    if video is None and isinstance(footage, Clips):
+        video = True
+    elif video is None:
+        probes = probes_in(footage.timeline, np.ones(count, bool))
+        places = np.unique(probes)
+        early = dict(run_on(finder, footage, places))
+        video = bool(early) and is_video(
+            gathered(early.items(), footage, finder.classes, finder), np.searchsorted(places, probes)
+        )
+    video = takes_as_video(video, lookahead, "the input")
+    order = footage.timeline.order if video else np.arange(count)
+    rest = run_on(finder, footage, order[~np.isin(order, list(early))])
+    return _merged(order.tolist(), early, rest) if early else rest, video
+
+
+def _merged(order: list[int], early: dict[int, RawBoxes], rest: Iterator[Seen]) -> Iterator[Seen]:
+    for place in order:
+        yield (place, early.pop(place)) if place in early else next(rest)
+    # This ends its progress bar.
+    yield from rest
+
+
+def tracked(seen: Iterable[Seen], finder: BoxFinder, footage: Footage, choose: Chooser, lookahead: int) -> Detections:
+    """Pass frames that come in the timeline's order through the video stage."""
+    frames = sorted(_followed(seen, footage.timeline, choose, lookahead), key=lambda frame: frame[0][0])
+    found = gathered((frame for frame, _ in frames), footage, choose.classes, finder)
+    return replace(found, extras={TRACK_COLUMN: np.concatenate([tracks for _, tracks in frames])})
+
+
+def _followed(
+    seen: Iterable[Seen], timeline: Timeline, choose: Chooser, lookahead: int
+) -> Iterator[tuple[Seen, np.ndarray]]:
+    video, waiting = choose.video(lookahead), deque[tuple[int, tuple[int, int]]]()
+    numbers = timeline.frames - timeline.frames.min()
+
+    def answer(kept: Tracked) -> tuple[Seen, np.ndarray]:
+        place, size = waiting.popleft()
+        return (place, RawBoxes(kept.boxes, kept.scores, kept.classes, kept.index, size)), kept.track
+
+    for _, frames in groupby(seen, lambda frame: timeline.sequences[frame[0]]):
+        for place, raw in frames:
+            waiting.append((place, raw.size))
+            if (kept := choose.follow(video, raw, int(numbers[place]))) is not None:
+                yield answer(kept)
+        yield from map(answer, video.flush())
