@@ -56,6 +56,16 @@ def test_streamed_video_has_the_boxes_and_ids_of_video_in_memory(model, shuffled
     assert whole["note"].has_nulls(), "no box was carried"
 
 
+def test_a_table_may_have_columns_for_the_video_and_the_frame(model):
+    frame = to_frame(flickering(2, 20)[0]).select("image", "class", "score", "x1", "y1", "x2", "y2")
+    names = pl.col("image").str.extract_groups(r"(?<video>.*)_(?<frame>\d+)")
+    frame = frame.with_columns(names).unnest("image").cast({"frame": int}).sample(fraction=1, shuffle=True, seed=0)
+    frame.write_parquet("found.parquet")
+    assert stream.apply_file(model, "found.parquet", "streamed.parquet", lookahead=2).tracked
+    boxwise.write_detections(model.apply(read_detections("found.parquet"), lookahead=2), "whole.parquet")
+    assert_frame_equal(pl.read_parquet("streamed.parquet"), pl.read_parquet("whole.parquet"))
+
+
 def test_numbered_photographs_are_video_only_when_told(model, cli):
     model.save("m.boxwise")
     command = "apply", "m.boxwise", save(made_up(60)[0]), "-o", "kept.parquet"
@@ -74,9 +84,9 @@ def test_fit_reads_stretches_with_the_frames_around_their_labels(monkeypatch):
     monkeypatch.setattr(table, "BATCH_ROWS", 20_000)
     monkeypatch.setattr(fit_input, "MAX_FIT_BOXES", len(found) // 4)
     sample, labelled = stream.read_for_fit(save(found), "truth.json")
-    own, around = Timeline.of(sample.images), Timeline.of(sample.context.images)
+    own, around = Timeline.of(sample.images), Timeline.of(sample.context[0].images)
     assert 2 <= len(own.names) < 6 and set(own.names) == set(around.names) and labelled.images == sample.images
     assert sorted(around.frames) == sorted([*{*range(81)} - {10, 20}] * len(own.names))
-    whole = boxwise.read_pair("found.parquet", "truth.json")[0].context
-    places = [whole.images.names.index(name) for name in sample.context.images.names]
-    assert_frame_equal(to_frame(sample.context), to_frame(whole.take_images(places)))
+    whole = boxwise.read_pair("found.parquet", "truth.json")[0].context[0]
+    places = [whole.images.names.index(name) for name in sample.context[0].images.names]
+    assert_frame_equal(to_frame(sample.context[0]), to_frame(whole.take_images(places)))

@@ -10,12 +10,11 @@ import numpy as np
 from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.collecting import Seen, gathered, run_on
 from boxwise.adapters.finder import BoxFinder
-from boxwise.adapters.footage import Clips, Footage
+from boxwise.adapters.footage import Footage
 from boxwise.adapters.raw import RawBoxes
 from boxwise.data.detections import Detections
-from boxwise.data.timeline import Timeline
-from boxwise.runtime.applying import takes_as_video
-from boxwise.runtime.video.film import TRACK_COLUMN
+from boxwise.data.timeline import TRACK, Timeline
+from boxwise.runtime.applying import refuse_lookahead
 from boxwise.runtime.video.footage import is_video, probes_in
 from boxwise.runtime.video.live import Tracked
 
@@ -25,7 +24,7 @@ def seen_in_order(
 ) -> tuple[Iterator[Seen], bool]:
     """Settle the option `video`, and return the raw boxes as they are due. No image is detected in twice."""
     count, early = len(footage.images), dict[int, RawBoxes]()
-    if video is None and isinstance(footage, Clips):
+    if video is None and footage.images.frames:
         video = True
     elif video is None:
         probes = probes_in(footage.timeline, np.ones(count, bool))
@@ -34,10 +33,11 @@ def seen_in_order(
         video = bool(early) and is_video(
             gathered(early.items(), footage, finder.classes, finder), np.searchsorted(places, probes)
         )
-    video = takes_as_video(video, lookahead, "the input")
+    if not video:
+        refuse_lookahead(lookahead, "the input")
     order = footage.timeline.order if video else np.arange(count)
     rest = run_on(finder, footage, order[~np.isin(order, list(early))])
-    return _merged(order.tolist(), early, rest) if early else rest, video
+    return _merged(order.tolist(), early, rest) if early else rest, bool(video)
 
 
 def _merged(order: list[int], early: dict[int, RawBoxes], rest: Iterator[Seen]) -> Iterator[Seen]:
@@ -51,7 +51,7 @@ def tracked(seen: Iterable[Seen], finder: BoxFinder, footage: Footage, choose: C
     """Pass frames that come in the timeline's order through the video stage."""
     frames = sorted(_followed(seen, footage.timeline, choose, lookahead), key=lambda frame: frame[0][0])
     found = gathered((frame for frame, _ in frames), footage, choose.classes, finder)
-    return replace(found, extras={TRACK_COLUMN: np.concatenate([tracks for _, tracks in frames])})
+    return replace(found, extras={TRACK: np.concatenate([tracks for _, tracks in frames])})
 
 
 def _followed(

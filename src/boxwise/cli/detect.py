@@ -72,6 +72,7 @@ def command(
     from boxwise._support.files import refuse_overwrite
     from boxwise.adapters.clips import video_files
     from boxwise.adapters.detecting import detect
+    from boxwise.data.timeline import TRACK
     from boxwise.formats.reference import require_split
 
     refuse_overwrite(output, detector, images, model, class_names)
@@ -98,5 +99,5 @@ def command(
     )
     formats.write_detections(found, output)
     kind = "boxes" if model or (found.origin and found.origin.head == "boxwise") else "raw boxes"
-    unit = "frames" if videos or "track" in found.extras else "images"
+    unit = "frames" if videos or TRACK in found.extras else "images"
     print(f"Wrote {len(found):,} {kind} for {len(found.images):,} {unit} to {printable(output)}")

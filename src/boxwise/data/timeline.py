@@ -12,6 +12,8 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,15})([^0-9/\\]*?)(?:\.[A-Za-z][A-Za-z0-9]
 _VIDEO_KINDS = "mp4 m4v mov avi mkv webm mpg mpeg wmv asf ts mts m2ts flv ogv 3gp mxf h264 h265 hevc mjpeg"
 VIDEO_SUFFIXES = tuple(f".{kind}" for kind in _VIDEO_KINDS.split())
 
+# The extra column of track ids, with −1 for none.
+TRACK = "track"
 # How frames are counted. A table does not say.
 FROM_0, FROM_1, UNSTATED = "from 0", "from 1", "unstated"
 # Frames further than this from a labelled one say little about it.

@@ -91,7 +91,7 @@ class Summary:
             return self.choice
         rows = (
             ("tuned NMS", self.tuned_nms, self.nms_figures),
-            ("best hand-made", self.best_hand_made, self.hand_made_figures),
+            ("best classical", self.best_hand_made, self.hand_made_figures),
             ("boxwise", "frame by frame" * bool(self.video), self.model_figures),
             *(("boxwise", each.name, each.figures) for each in self.video),
         )

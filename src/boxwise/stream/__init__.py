@@ -21,8 +21,7 @@ from boxwise.layout.model import LayoutModel
 from boxwise.metrics.evaluation import Scoring
 from boxwise.metrics.result import Evaluation
 from boxwise.pairing import pair
-from boxwise.runtime.video.film import TRACK_COLUMN
-from boxwise.runtime.video.footage import is_video
+from boxwise.runtime.applying import stand_in, takes_as_video
 from boxwise.stream.as_fitted import as_fitted, numbered
 
 if TYPE_CHECKING:
@@ -61,11 +60,15 @@ def apply_file(
 
         return Applied(*apply_table(model, table, Path(output), kind, reading, scheduler, options))
     found = in_pixels(read_detections(source, **reading))
-    if isinstance(model, LayoutModel) and options.get("video") is None:
-        options["video"] = is_video(found)
+    tracked = False
+    if isinstance(model, LayoutModel):
+        model = stand_in(model.fitted, found, options.get("if_unlike", "stop")) or model
+    if isinstance(model, LayoutModel):
+        tracked = takes_as_video(model.fitted, found, options.get("video"), options.get("lookahead", 0))
+        options |= {"if_unlike": "model", "video": tracked}
     kept = numbered(model, reading).apply(found, **options)
     write_detections(kept, output)
-    return Applied(len(found.images), len(found), len(kept), bool(options.get("video")) and TRACK_COLUMN in kept.extras)
+    return Applied(len(found.images), len(found), len(kept), tracked)
 
 
 def _is_among_parts(output: Path, folder: Path) -> bool:

@@ -19,7 +19,7 @@ from boxwise.formats.delimited import spreadsheet_safe
 from boxwise.formats.extras import Derived
 from boxwise.formats.frames import to_frame
 from boxwise.layout.model import LayoutModel
-from boxwise.runtime.applying import stand_in
+from boxwise.runtime.applying import stand_in, takes_as_video
 from boxwise.stream.as_fitted import numbered
 from boxwise.stream.batches import Batches, Portion, scratch_folder
 from boxwise.stream.outline import Decoding, outline_of
@@ -41,7 +41,8 @@ def apply_table(
     with runner_on(scheduler) as runner, _scratch_beside(output) as scratch:
         is_layout, video = isinstance(model, LayoutModel), options.get("video")
         outline = outline_of(table, runner, reading, probe=is_layout and video is None)
-        video = is_layout and (outline.is_video if video is None else video)
+        lookahead = options.get("lookahead", 0)
+        video = is_layout and takes_as_video(model.fitted, outline.listing, video, lookahead, outline.is_video)
         order = Timeline.of(outline.listing.images).order if video else None
         batches = Batches(outline if order is None else outline.reordered(order), runner, scratch)
         if is_layout:

@@ -85,8 +85,8 @@ def paired_outline(
     """Return the outline and the truth as `read_pair` would leave them."""
     survey = _Survey(table, runner, Options(**reading), probe)
     found, labelled = read_pair(survey.raw, truth, **reading)
-    context = None if found.context is None else survey.outline(found.context)
-    return replace(survey.outline(replace(found, context=None)), context=context), labelled
+    context = survey.outline(found.context[0]) if found.context else None
+    return replace(survey.outline(replace(found, context=())), context=context), labelled
 
 
 class _Survey:
@@ -110,7 +110,8 @@ class _Survey:
 
     def _probe(self, runner: Crew) -> None:
         found = self.options.prepare(self.raw)
-        if not len(probes := probes_in(Timeline.of(found.images), found.counts > 0)):
+        if found.images.frames or not len(probes := probes_in(Timeline.of(found.images), found.counts > 0)):
+            self.is_video = is_video(found)
             return
         images = self._images(found).filter(pl.col(PLACE).is_in(probes.ravel().tolist())).sort(FIRST)
         firsts, stops = images[FIRST].to_numpy(), images[STOP].cum_max().to_numpy()

@@ -28,11 +28,11 @@ def sample_table(
     Video is sampled in stretches, and the unlabelled frames around them may hold as many boxes again.
     """
     outline, labelled = paired_outline(table, Crew(), truth, reading, probe=True)
-    context, rng = None, np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     if outline.is_video:
         places, context = _stretches(outline, most_boxes, rng)
     else:
-        places = _within(rng.permutation(len(labelled.images)), outline.counts, most_boxes)
+        places, context = _within(rng.permutation(len(labelled.images)), outline.counts, most_boxes), ()
     found = replace(load_images(outline, places), context=context)
     if len(places) < (count := len(labelled.images)):
         remark(f"Reading a sample of {len(places):,} of the {count:,} images, {most_boxes:,} boxes at most.")
@@ -43,7 +43,9 @@ def _within(shuffled: np.ndarray, costs: np.ndarray, budget: int) -> np.ndarray:
     return np.sort(shuffled[: max(2, int(np.searchsorted(np.cumsum(costs[shuffled]), budget, "right")))])
 
 
-def _stretches(outline: Outline, most_boxes: int, rng: np.random.Generator) -> tuple[np.ndarray, Detections | None]:
+def _stretches(
+    outline: Outline, most_boxes: int, rng: np.random.Generator
+) -> tuple[np.ndarray, tuple[Detections, ...]]:
     """Return the places of the labelled frames in some stretches of time, and their context."""
     parts, count = [outline, *filter(None, [outline.context])], len(outline.listing.images)
     timeline = Timeline.of(frame_keys(*(part.listing for part in parts)))
@@ -54,4 +56,4 @@ def _stretches(outline: Outline, most_boxes: int, rng: np.random.Generator) -> t
     chosen = _within(rng.permutation(np.unique(stretches[:count])), np.maximum(own, around), most_boxes)
     places = np.flatnonzero(np.isin(stretches[:count], chosen))
     near = np.flatnonzero(timeline.near(places)[count:])
-    return places, load_images(outline.context, near) if outline.context and len(near) else None
+    return places, (load_images(outline.context, near),) if outline.context and len(near) else ()
