@@ -76,6 +76,12 @@ def test_a_box_has_the_colour_of_its_track():
     assert edges([-1, -1])[0] == edges([-1, -1])[1] != [0, 0, 0]
 
 
+def test_an_id_without_room_above_its_box_goes_under_it():
+    panel = drawing.Drawn("", np.float32([[20, 40, 60, 80]] * 2), np.float32([0.9, 0.8]), ["dog"] * 2, np.array([1, 2]))
+    blank = np.zeros((100, 200, 3), np.uint8)
+    assert drawing.marked(blank, panel)[84:].any() and not drawing.marked(blank, panel._replace(tracks=None))[84:].any()
+
+
 def test_a_folder_of_clips_gives_a_sequence_and_a_video_for_each(cli):
     Path("clips/night").mkdir(parents=True)
     write_video("clips/a.mp4", 2), write_video("clips/night/b.mkv", 3)

@@ -168,11 +168,15 @@ def _mark(pen: ImageDraw.ImageDraw, frame: Frame, panel: Drawn, scale: float, co
     for box, colour, *_ in reversed(marks):
         pen.rectangle(box, None, _BLACK, letters // 5 + 1)
         pen.rectangle(box, None, colour, letters // 5)
+    has_ids = panel.tracks is not None and (panel.tracks >= 0).any()
     covered, tall = np.zeros((bottom, right), bool), letters + 3
     for box, colour, text, score in marks:
         words, number = _lettering(text, letters), _lettering(f"{score:.2f}", letters)
         wide = words.width + number.width + 4
         left, top = max(min(box[0], right - wide), x), max(box[1] - tall, y)
+        # An id matters more than a class that its colour shows, so it gets a second chance, under its box.
+        if has_ids and covered[top : top + tall, left : left + wide].any():
+            top = min(box[3], bottom - tall)
         if not np.count_nonzero(room := covered[top : top + tall, left : left + wide]):
             room[:] = True
             pen.rectangle((left, top, left + wide, top + tall), colour)
