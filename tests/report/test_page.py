@@ -83,7 +83,7 @@ def test_photographs_come_from_the_split_that_has_the_labels(model, tmp_path):
     (tmp_path / "data.yaml").write_text("val: images/val\ntest: images/test\nnames: [a, b, c]\n")
     study = Study(model, found, truth, tmp_path / "data.yaml")
     files = photo_files(study.truth, [3], study.images, study.split)
-    assert files[3].parts[-2:] == ("test", "00003.jpg")
+    assert files[3].args[0].parts[-2:] == ("test", "00003.jpg")
 
 
 def test_a_page_that_disowns_its_figures_gives_the_whole_held_out_result(model, page):
