@@ -62,9 +62,6 @@ class Chooser:
         scores = tracker_scores(scores, chosen.scores) if tracking and not self.uses_nms else scores
         return chosen._replace(boxes=boxes, scores=scores, classes=self.ids.reported(labels, chosen.classes))
 
-    def video(self, lookahead: int) -> Video:
-        return Video(self.fitted, lookahead, **self._keeping)
-
     def follow(self, video: Video, raw: RawBoxes, frame: int) -> Tracked | None:
         """Pass a frame's raw boxes to one of its `video` objects."""
         chosen = self._kept(raw, {}, video.feed)

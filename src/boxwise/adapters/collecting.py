@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from operator import itemgetter
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from boxwise.adapters.raw import RawBoxes
 from boxwise.data.classes import ClassMap
 from boxwise.data.detections import Catalog, Detections, offsets_of
 from boxwise.data.sources import EVERYWHERE, SOURCE, source_column, window_columns
+from boxwise.data.timeline import TRACK
 
 # An image's place in the footage, and its boxes.
 Seen = tuple[int, RawBoxes]
@@ -45,8 +47,7 @@ def run_on(finder: BoxFinder, footage: Footage, places: np.ndarray | None = None
 
 
 def gathered(seen: Iterable[Seen], footage: Footage, classes: Catalog, finder: BoxFinder) -> Detections:
-    """Join the boxes of images that come in the order of their places."""
-    places, found = zip(*seen, strict=True)
+    places, found = zip(*sorted(seen, key=itemgetter(0)), strict=True)
     images = footage.images if len(places) == len(footage.images) else footage.images.take(places)
     return replace(collected(found, images, classes, "the detector's boxes"), origin=finder.origin)
 
@@ -58,6 +59,9 @@ def collected(found: Sequence[RawBoxes], images: Catalog, classes: Catalog, sour
         classes, labels = Catalog.of(labels)
     else:
         labels = ClassMap(classes).of_array(labels)
+    extras = {} if found[0].sources is None else _view_columns(found)
+    if found[0].tracks is not None:
+        extras[TRACK] = np.concatenate([cast(np.ndarray, raw.tracks) for raw in found])
     return Detections(
         boxes=boxes,
         scores=scores,
@@ -66,7 +70,7 @@ def collected(found: Sequence[RawBoxes], images: Catalog, classes: Catalog, sour
         images=images,
         classes=classes,
         sizes=np.array([raw.size for raw in found]),
-        extras={} if found[0].sources is None else _view_columns(found),
+        extras=extras,
         source=source,
     )
 

@@ -29,6 +29,7 @@ from boxwise.adapters.views.finder import views_for, with_views
 from boxwise.data.detections import Catalog, Detections
 from boxwise.data.origin import Views
 from boxwise.runtime.file import fitted_of
+from boxwise.runtime.video.live import Video
 
 
 def detect(
@@ -102,11 +103,12 @@ def detect(
     seen, video = seen_in_order(finder, footage, *((False, 0) if choose.uses_nms else (video, lookahead)))
     noted = drawn.noting(seen) if drawn else seen
     if video:
-        found, model = tracked(noted, finder, footage, choose, lookahead), model.on_video(lookahead)
+        kept = tracked(noted, footage.timeline, choose, Video(model, lookahead, **keeping))
     else:
-        found = gathered(((place, choose(raw, None, None)) for place, raw in noted), footage, choose.classes, finder)
+        kept = ((place, choose(raw, None, None)) for place, raw in noted)
+    found = gathered(kept, footage, choose.classes, finder)
     if drawn:
-        drawn.save(found, finder.names, model, shown_from(model, keeping))
+        drawn.save(found, finder.names, model, shown_from(model.on_video(lookahead) if video else model, keeping))
     return replace(found, source=f"the boxes of {detector}")
 
 

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -11,12 +10,11 @@ from boxwise.adapters.choosing import Chooser
 from boxwise.adapters.collecting import Seen, gathered, run_on
 from boxwise.adapters.finder import BoxFinder
 from boxwise.adapters.footage import Footage
-from boxwise.adapters.raw import RawBoxes
-from boxwise.data.detections import Detections
-from boxwise.data.timeline import TRACK, Timeline
+from boxwise.adapters.raw import RawBoxes, Size
+from boxwise.data.timeline import Timeline
 from boxwise.runtime.applying import refuse_lookahead
 from boxwise.runtime.video.footage import is_video, probes_in
-from boxwise.runtime.video.live import Tracked
+from boxwise.runtime.video.live import Tracked, Video
 
 
 def seen_in_order(
@@ -47,22 +45,14 @@ def _merged(order: list[int], early: dict[int, RawBoxes], rest: Iterator[Seen]) 
     yield from rest
 
 
-def tracked(seen: Iterable[Seen], finder: BoxFinder, footage: Footage, choose: Chooser, lookahead: int) -> Detections:
+def tracked(seen: Iterable[Seen], timeline: Timeline, choose: Chooser, video: Video) -> Iterator[Seen]:
     """Pass frames that come in the timeline's order through the video stage."""
-    frames = sorted(_followed(seen, footage.timeline, choose, lookahead), key=lambda frame: frame[0][0])
-    found = gathered((frame for frame, _ in frames), footage, choose.classes, finder)
-    return replace(found, extras={TRACK: np.concatenate([tracks for _, tracks in frames])})
-
-
-def _followed(
-    seen: Iterable[Seen], timeline: Timeline, choose: Chooser, lookahead: int
-) -> Iterator[tuple[Seen, np.ndarray]]:
-    video, waiting = choose.video(lookahead), deque[tuple[int, tuple[int, int]]]()
+    waiting = deque[tuple[int, Size]]()
     numbers = timeline.frames - timeline.frames.min()
 
-    def answer(kept: Tracked) -> tuple[Seen, np.ndarray]:
+    def answer(kept: Tracked) -> Seen:
         place, size = waiting.popleft()
-        return (place, RawBoxes(kept.boxes, kept.scores, kept.classes, kept.index, size)), kept.track
+        return place, RawBoxes(kept.boxes, kept.scores, kept.classes, kept.index, size, tracks=kept.track)
 
     for _, frames in groupby(seen, lambda frame: timeline.sequences[frame[0]]):
         for place, raw in frames:
