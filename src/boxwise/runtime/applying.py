@@ -46,17 +46,26 @@ def apply(
     return film.tracked([(tracker, reel, film.own_images) for reel in film.reels()], lookahead)
 
 
-def takes_as_video(fitted: Fitted, found: Detections, video: bool | None, lookahead: int) -> bool:
-    """Settle the option `video`. Boxes that have ids keep them, unless the model has learned something of video."""
-    has_ids = TRACK in found.extras and not fitted.tracking.outlooks
-    if video or (video is None and not has_ids and is_video(found)):
-        return True
+def takes_as_video(
+    fitted: Fitted, found: Detections, video: bool | None, lookahead: int, are_frames: bool | None = None
+) -> bool:
+    """Settle the option `video`. Boxes that have ids keep them, unless the model has learned something of video.
+
+    `are_frames` is what `is_video` says, where `found` lacks the boxes to tell.
+    """
+    if video is None and (TRACK not in found.extras or fitted.tracking.outlooks):
+        video = is_video(found) if are_frames is None else are_frames
+    if not video:
+        refuse_lookahead(lookahead, found.source)
+    return bool(video)
+
+
+def refuse_lookahead(lookahead: int, source: str) -> None:
     if lookahead:
         raise BoxwiseError(
-            f"{setting('lookahead')} is for video, and {found.source} is not taken for frames of one. "
+            f"{setting('lookahead')} is for video, and {source} is not taken for frames of one. "
             f"Leave it out, or give {setting('video', True)}."
         )
-    return False
 
 
 def uses_time(fitted: Fitted, found: Detections) -> bool:

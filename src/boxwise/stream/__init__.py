@@ -17,9 +17,11 @@ from boxwise.formats import check_output, read_detections, read_pair, write_dete
 from boxwise.formats.images import files_under
 from boxwise.formats.reading import failures_worded
 from boxwise.formats.recognise import recognise
+from boxwise.layout.model import LayoutModel
 from boxwise.metrics.evaluation import Scoring
 from boxwise.metrics.result import Evaluation
 from boxwise.pairing import pair
+from boxwise.runtime.applying import stand_in, takes_as_video
 from boxwise.stream.as_fitted import as_fitted, numbered
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ class Applied(NamedTuple):
     images: int
     boxes_in: int
     boxes_out: int
+    tracked: bool = False
 
 
 def apply_file(
@@ -57,9 +60,15 @@ def apply_file(
 
         return Applied(*apply_table(model, table, Path(output), kind, reading, scheduler, options))
     found = in_pixels(read_detections(source, **reading))
+    tracked = False
+    if isinstance(model, LayoutModel):
+        model = stand_in(model.fitted, found, options.get("if_unlike", "stop")) or model
+    if isinstance(model, LayoutModel):
+        tracked = takes_as_video(model.fitted, found, options.get("video"), options.get("lookahead", 0))
+        options |= {"if_unlike": "model", "video": tracked}
     kept = numbered(model, reading).apply(found, **options)
     write_detections(kept, output)
-    return Applied(len(found.images), len(found), len(kept))
+    return Applied(len(found.images), len(found), len(kept), tracked)
 
 
 def _is_among_parts(output: Path, folder: Path) -> bool:
@@ -90,12 +99,12 @@ def evaluate_file(
 def read_for_fit(
     detections: Any, truth: AnyPath, *, reading: Mapping[str, Any] | None = None, seed: int = 0
 ) -> tuple[Detections, Truth]:
-    """Read and pair both. Of Parquet with more boxes than `fit` uses, read a random sample of the images."""
+    """Read and pair both. Of Parquet with more boxes than `fit` uses, read a random sample of it."""
     from boxwise.training.fit_input import MAX_FIT_BOXES
 
     reading = {**(reading or {}), "linking": True}
     if table := _large_table(detections, MAX_FIT_BOXES):
-        from boxwise.stream.batches import sample_table
+        from boxwise.stream.sampling import sample_table
 
         return sample_table(table, truth, MAX_FIT_BOXES, seed, reading)
     return read_pair(detections, truth, **reading)

@@ -22,23 +22,33 @@ def frame_keys(*parts: Detections) -> Catalog:
     return Catalog(names=tuple(key if isinstance(key, str) else frame_name("", key) for key in keys))
 
 
-def is_video(found: Detections) -> bool:
-    """Say whether the images are frames: by their format, or as numbered sequences in which the boxes stay close."""
-    if found.images.frames:
-        return True
-    parts = [found, *found.context]
-    timeline = Timeline.of(frame_keys(*parts))
+def probes_in(timeline: Timeline, has_boxes: np.ndarray) -> np.ndarray:
+    """Return the (n, 3) images that `is_video` looks at: some, the next of each, and a distant one of its sequence."""
     order, lengths = timeline.order, np.bincount(timeline.sequences, minlength=1)
-    sequences, has_boxes = timeline.sequences[order], np.concatenate([part.counts for part in parts])[order] > 0
+    sequences, has_boxes = timeline.sequences[order], has_boxes[order]
     is_long = lengths[sequences] >= _SHORTEST_VIDEO
     usable = np.flatnonzero((sequences[:-1] == sequences[1:]) & is_long[1:] & has_boxes[1:] & has_boxes[:-1])
     if not len(usable) or is_long.mean() < 0.5:
-        return False
+        return np.empty((0, 3), np.int64)
     places = np.unique(usable[np.linspace(0, len(usable) - 1, _MOST_SAMPLES).astype(int)])
     starts, sizes = np.searchsorted(sequences, sequences[places]), lengths[sequences[places]]
-    distant = starts + (places - starts + sizes // 2) % sizes
-    lowest = min(part.scores.min(initial=np.inf) for part in parts)
-    own, *others = ([_best_boxes(parts, image) for image in order[each]] for each in (places, places + 1, distant))
+    return order[np.column_stack([places, places + 1, starts + (places - starts + sizes // 2) % sizes])]
+
+
+def is_video(found: Detections, probes: np.ndarray | None = None) -> bool:
+    """Say whether the images are frames: by their format, or as numbered sequences in which the boxes stay close.
+
+    Where the `probes` were chosen before any boxes were known, only those images need be there.
+    """
+    if found.images.frames:
+        return True
+    parts = [found, *found.context]
+    has_boxes = np.concatenate([part.counts for part in parts]) > 0
+    probes = probes_in(Timeline.of(frame_keys(*parts)), has_boxes) if probes is None else probes
+    if not len(probes := probes[has_boxes[probes[:, :2]].all(axis=1)]):
+        return False
+    own, *others = ([_best_boxes(parts, image) for image in each] for each in probes.T)
+    lowest = min(boxes[:, 4].min(initial=np.inf) for each in (own, *others) for boxes in each)
     near, far = (np.mean([_overlap(a, b, lowest) for a, b in zip(own, each, strict=True)]) for each in others)
     # Where nothing moves, only a video reader's names tell frames from photographs of like things.
     return bool(1 - near < _NEARER * (1 - far) or (near > _STILL_IOU and frame_counting(found.images)))
