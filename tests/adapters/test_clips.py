@@ -236,6 +236,15 @@ def test_a_model_gives_the_tracks_that_apply_gives(model, lookahead):
     assert track_ids(found).tolist() == [1] * 19 + [2] * 6 + [1] * 3
 
 
+def test_a_file_of_tracks_leaves_out_the_weak_boxes_unless_asked(model, cli, monkeypatch):
+    model.save("m.boxwise")
+    monkeypatch.setattr("boxwise.adapters.drawing.shown_from", lambda *_: 1.0)
+    command = "detect", "d.onnx", write_video("clip.mp4"), "--model", "m.boxwise", "-o"
+    assert "Wrote 0 boxes" in cli(*command, "tracks.txt").out
+    assert "Wrote 12 boxes" in cli(*command, "tracks.txt", "--min-score", 0).out
+    assert "Wrote 12 boxes" in cli(*command, "tracks.csv").out
+
+
 def test_one_command_goes_from_a_clip_to_tracks_and_a_drawn_video(model, cli):
     model.save("m.boxwise")
     command = "detect", "d.onnx", write_video("clip.mp4"), "-o", "tracks.txt"

@@ -99,7 +99,8 @@ def test_the_linking_is_learned_from_ids():
         pairs = np.unique([kept.image_index // 60, kept.extras["track"], kept.scores], axis=1, return_counts=True)[1]
         return np.sort(pairs)[-24:].sum() / len(kept)
 
-    assert purity(usual) + 0.2 < purity(usual._replace(linker=fit_linker(film, truth, usual)))
+    assert purity(usual) + 0.2 < purity(usual._replace(linker=fit_linker(film, truth, usual, 100)))
+    assert fit_linker(film, truth, usual, 1) is USUAL_LINKER
 
 
 def test_several_detectors_keep_their_context():

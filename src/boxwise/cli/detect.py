@@ -70,16 +70,24 @@ def command(
     """Run a detector on images or video, and save its boxes from before NMS."""
     from boxwise import formats
     from boxwise._support.files import refuse_overwrite
+    from boxwise._support.progress import remark
     from boxwise.adapters.clips import video_files
     from boxwise.adapters.detecting import detect
+    from boxwise.adapters.drawing import shown_from
     from boxwise.data.timeline import TRACK
     from boxwise.formats.reference import require_split
+    from boxwise.runtime.file import fitted_of
 
     refuse_overwrite(output, detector, images, model, class_names)
     require_split(images[0], split)
     videos = [file for path in images for file in video_files(path)]
-    if formats.check_output(output) == "mot" and output.suffix.lower() == ".txt" and len(videos) > 1:
+    is_mot = formats.check_output(output) == "mot"
+    if is_mot and output.suffix.lower() == ".txt" and len(videos) > 1:
         raise BoxwiseError(f"{output} can hold one video. For a folder with a file for each, end the name in .mot.")
+    if is_mot and videos and model and video is not False and (min_score, max_boxes, operating_point) == (None,) * 3:
+        # Other programs take every row of such a file for an object.
+        min_score = shown_from(fitted_of(model).on_video(lookahead), {})
+        remark(f"Keeping the tracks from confidence {min_score:.2g}. --min-score sets another threshold.")
     found = detect(
         detector,
         images if len(images) > 1 else images[0],

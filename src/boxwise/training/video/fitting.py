@@ -42,7 +42,7 @@ def with_video_stage(
     with progress("Learning from the frames' order", len(LOOKAHEADS) + 1) as advance:
         film = _held_out_film(fitted, without_folds, found, lesson)
         tracker = fitted.video_stages()[1]
-        tracker = tracker._replace(linker=fit_linker(film, lesson.truth, tracker))
+        tracker = tracker._replace(linker=fit_linker(film, lesson.truth, tracker, lesson.referee.steady_objects))
         advance(1)
         outlooks, figures, best = list[Outlook](), [], 0.0
         for lookahead in LOOKAHEADS:

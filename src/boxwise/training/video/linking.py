@@ -16,6 +16,7 @@ from boxwise.runtime.video.film import Film, Reel
 from boxwise.runtime.video.linking import LINK_TERMS, USUAL_LINKER, Encounter, Linker, surroundings
 from boxwise.runtime.video.stage import Tracker
 from boxwise.runtime.video.state import BOX, DOUBT, FORECAST, GAP, LAST_SCORE, MISSED, PREVIOUS, SCORE
+from boxwise.training.choosing import overturns
 from boxwise.training.logistic import logistic_weights
 from boxwise.training.video.sightings import as_detections, in_image_order, table_of, traced
 
@@ -27,8 +28,8 @@ _MOST_PAIRS, _MOST_FRAMES = 2_000_000, 4000
 _PRECISION = 1.0
 
 
-def fit_linker(film: Film, truth: Truth, tracker: Tracker) -> Linker:
-    """Return the linker, of the usual one and some learned ones, whose tracks are most like the truth's."""
+def fit_linker(film: Film, truth: Truth, tracker: Tracker, steady_objects: float) -> Linker:
+    """Return the learned linker whose tracks are most like the truth's, if its lead over the usual one pays for it."""
     ids, own = track_ids(truth), film.own_images
     # Objects are numbered over all the sequences.
     keys = np.column_stack([film.timeline.sequences[truth.image_index], ids])
@@ -50,7 +51,9 @@ def fit_linker(film: Film, truth: Truth, tracker: Tracker) -> Linker:
         kept = film.tracked([(tracker._replace(linker=linker), reel, own) for reel in reels], 0)
         return _association(kept.take(kept.scores >= LIKELY), truth, objects, film.timeline.sequences)
 
-    return max([USUAL_LINKER, *in_threads(learned, _AGILITIES)], key=merit)
+    linkers = [USUAL_LINKER, *in_threads(learned, _AGILITIES)]
+    merits = np.array([merit(linker) for linker in linkers])
+    return linkers[merits.argmax()] if overturns(merits.max() - merits[0], steady_objects) else USUAL_LINKER
 
 
 def _objects_hit(found: Detections, truth: Truth, objects: np.ndarray) -> np.ndarray:
@@ -90,10 +93,10 @@ def _encounters(
 
 
 def _association(kept: Detections, truth: Truth, objects: np.ndarray, sequences: np.ndarray) -> float:
-    """Return the sum, over the hits, of the IoU in time between the box's track and its object, as HOTA takes it."""
+    """Return the mean, over the labelled boxes, of the IoU in time between an object and the track that hits it."""
     hit = _objects_hit(replace(kept, extras={}), truth, objects)
     keys = np.column_stack([sequences[kept.image_index], kept.extras[TRACK]])
     tracks = np.unique(keys, axis=0, return_inverse=True)[1]
     (track, thing), both = np.unique([tracks[hit >= 0], hit[hit >= 0]], axis=1, return_counts=True)
     either = np.bincount(tracks)[track] + np.bincount(objects[objects >= 0])[thing] - both
-    return float(np.sum(both * both / either))
+    return float(np.sum(both * both / either) / np.sum(objects >= 0))
