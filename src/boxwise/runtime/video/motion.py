@@ -39,6 +39,8 @@ _LEAST_SCORE = 0.2
 # Sure tracks and boxes that agree less than this share of what they used to may show a cut, or a sharp turn.
 _JOLT = 0.35
 _FEWEST_FOR_JOLT, _FEWEST_FOR_CUT = 3, 6
+# The steadiness is that of about so many sure boxes: enough that a passing turn hardly changes it.
+_MEMORY = 100
 
 
 @step
@@ -108,7 +110,7 @@ def follow_camera(
 
     witnesses, usual = min(tracks, boxes), before.scene[STEADINESS] if scene[ELAPSED] else 0.0
     now = min(agreement / witnesses, 1.0) if witnesses else usual
-    scene[STEADINESS] = usual + (now - usual) * (witnesses / (witnesses + 20) if usual else 1.0)
+    scene[STEADINESS] = usual + (now - usual) * (witnesses / (witnesses + _MEMORY) if usual else 1.0)
     is_jolted = witnesses >= _FEWEST_FOR_JOLT and now < _JOLT * usual
     if is_jolted and witnesses >= _FEWEST_FOR_CUT:
         scene[ELAPSED] = 0
