@@ -107,6 +107,12 @@ def test_numbered_frames_may_be_dropped(stills):
     assert {untold(*fast(frame)).track[0] for frame in numbers} == {1, 2}
 
 
+def test_times_may_serve_as_numbers_even_after_two_frames_came_at_once(stills):
+    video = stills.video()
+    tracks = [video(*walker(0), frame=time).track[0] for time in (0, 40, 81, 82, 120, 160, 201, 240)]
+    assert tracks == [1, 1, 1, 1, 2, 2, 2, 2]
+
+
 @pytest.mark.parametrize("frame", [3, 500])
 def test_a_number_that_goes_back_or_far_ahead_starts_anew(frame):
     video = video_model().video()

@@ -9,8 +9,9 @@ from boxwise._jit.compiling import bare_kernel, entry_of
 from boxwise._jit.workspace import NO_ROOM, Workspace, give_up_if, opened, release, returns_errors, used
 from boxwise.data.batch import ImageBoxes
 from boxwise.runtime.run import NO_CAPACITY
-from boxwise.runtime.video.stage import NO_FRAME, Tracker, follow, moment_of, view_of
-from boxwise.runtime.video.state import CLASS, COUNT, GIVEN, SOURCE, TAKEN, TRACK, VIEW_ROWS, State
+from boxwise.runtime.video.rescorer import view_of
+from boxwise.runtime.video.stage import NO_FRAME, Tracker, follow
+from boxwise.runtime.video.state import CLASS, COUNT, GIVEN, SOURCE, TAKEN, TRACK, VIEW_ROWS, State, moment_of
 
 _STATE_FULL = -100
 # Not a power of two, with which a table's rows would evict each other from the cache.

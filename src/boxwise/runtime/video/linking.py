@@ -42,7 +42,7 @@ WEAKEST_TRACK = 0.03
 PATIENCE, _PATIENCE_PER_BOX = 30.0, 3.0
 # So many frames after its last box, a track may still be shown.
 MOST_CARRIED = 20
-# Before learning, a carried box has this share of its track's strength, and its logarithm falls so much a frame.
+# Before learning, a carried box has this share of its track's strength, and fades at this rate in each frame.
 _FIRST_CARRIED, _FADING = 0.25, 0.35
 # A track looks for its box up to this share of its size away, and remembers so many.
 _MARGIN, _MOST_CANDIDATES = 0.5, 4
@@ -113,11 +113,11 @@ def surroundings(box: Box) -> Box:
 
 
 @formula
-def _odds(weights: LaneTable, it: Encounter, score: Number, strength: Number) -> tuple[Number, Number]:
+def _odds(weights: LaneTable, it: Encounter, strength: Number) -> tuple[Number, Number]:
     """Return the log-odds of a link to a true box, and its priority: likely boxes and strong tracks choose first."""
     odds = sum(weights.item(0, at) * term(it) for at, (term, _) in enumerate(LINK_TERMS.values()))
-    likelihood = np.log(score + 1e-3)
-    return odds + likelihood, odds + 2.0 * likelihood + np.log(strength + 1e-3)
+    likelihood = np.log(it.score + 1e-3)
+    return odds + 1.6 * likelihood, odds + 2.0 * likelihood + np.log(strength + 1e-3)
 
 
 @step
@@ -158,6 +158,7 @@ def _owners(
             continue
         forecast, gap = box_at(expected, track), np.float32(table[MISSED, track] + elapsed)
         doubt, reach = np.float32(forecast_doubt(table, track, elapsed, linker.agility)), surroundings(forecast)
+        last_score, last_box = table[LAST_SCORE, track], column_box(table, track)
         first, stop = find_leaves(index, reach, groups[track], groups[track])
         for at in range(first, stop):
             slot = index.queue[at]
@@ -165,16 +166,8 @@ def _owners(
             near = bits((load(cells, GROUP, slot) == groups[track]) & (intersection(reach, boxes) > 0.0))
             if not near:
                 continue
-            encounter = Encounter(
-                forecast,
-                gap,
-                doubt,
-                table[LAST_SCORE, track],
-                column_box(table, track),
-                boxes,
-                load(cells, CELL_SCORE, slot),
-            )
-            odds, priority = _odds(linker.weights, encounter, load(cells, CELL_SCORE, slot), table[STRENGTH, track])
+            encounter = Encounter(forecast, gap, doubt, last_score, last_box, boxes, load(cells, CELL_SCORE, slot))
+            odds, priority = _odds(linker.weights, encounter, table[STRENGTH, track])
             near &= bits(odds > _LEAST_ODDS)
             while near:
                 which, place = lowest_bit(near), count
@@ -187,11 +180,8 @@ def _owners(
                         place = other if priorities[other] < priorities[place] else place
                     if priorities[place] >= lane(priority, which):
                         continue
-                priorities[place], pairs[place, 0], pairs[place, 1] = (
-                    lane(priority, which),
-                    track,
-                    index.rows[slot + which],
-                )
+                priorities[place] = lane(priority, which)
+                pairs[place, 0], pairs[place, 1] = track, index.rows[slot + which]
     owners = empty(work, len(index.rows), np.int64)
     for box in range(len(owners)):
         owners[box] = -1
@@ -210,7 +200,7 @@ def _go_on(linker: Linker, before: np.ndarray, old: int, expected: np.ndarray, n
         table[FORECAST + edge, at] = expected[old, edge]
     update_filter(before, old, table, at, elapsed, linker.agility)
     strength, missed = before[STRENGTH, old], table[MISSED, at]
-    table[STRENGTH, at] = strength if missed else max(score, 0.7 * strength + 0.3 * score)
+    table[STRENGTH, at] = strength if missed else max(score, 0.9 * strength + 0.1 * score)
     table[STANDING, at] = strength * _FIRST_CARRIED * np.exp(-_FADING * (missed - 1)) if missed else score
     table[FIT, at] = 0 if missed else iou(box_at(expected, old), column_box(table, at))
     table[GAP, at], table[TOTAL_SCORE, at] = before[MISSED, old] + elapsed, before[TOTAL_SCORE, old] + score
@@ -254,11 +244,8 @@ def link(work: Workspace, linker: Linker, found: ImageBoxes, classes: np.ndarray
         missed, box = before.table[MISSED, old] + scene[ELAPSED], box_at(expected, old)
         # After a jolt a lost track may be found again, but its forecast is not to be shown.
         missed = max(missed, MOST_CARRIED + 1) if is_jolted else missed
-        if (
-            before.table[NEXT, old] >= 0
-            or not _waits(before.table, old, missed)
-            or not (box[0] < box[2] and box[1] < box[3])
-        ):
+        has_area = box[0] < box[2] and box[1] < box[3]
+        if before.table[NEXT, old] >= 0 or not (has_area and _waits(before.table, old, missed)):
             continue
         if count == table.shape[1]:
             break

@@ -15,7 +15,8 @@ from boxwise.runtime.operating import HeldOutCounts
 from boxwise.runtime.rules import RuleTable
 from boxwise.runtime.video.features import EDGE_INPUTS, EDGE_TERMS, EVIDENCE, SCORE_TERMS
 from boxwise.runtime.video.linking import LINK_TERMS, USUAL_LINKER, Linker
-from boxwise.runtime.video.stage import Rescorer, Tracker
+from boxwise.runtime.video.rescorer import Rescorer
+from boxwise.runtime.video.stage import Tracker
 from boxwise.runtime.video.state import MOST_LOOKAHEAD
 
 _NAMES = {"refiner": (list(EDGE_INPUTS), list(EDGE_TERMS)), "scorer": (list(EVIDENCE), list(SCORE_TERMS))}

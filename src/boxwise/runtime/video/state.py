@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxwise._jit.compiling import inlined
+
 # The track's history is summed with weights that fade over so many frames.
 SPANS = (1.0, 2.5, 8.0)
 MOST_LOOKAHEAD = 64
@@ -72,6 +74,10 @@ CLASS, SOURCE, TRACK = range(3)
 # Items of a scene. ELAPSED is 0 where a frame starts anew. STEADINESS is the recent IoU of sure tracks and boxes.
 COUNT, ELAPSED, AGE, SHIFT_X, SHIFT_Y, STEADINESS, IMAGE_WIDTH, IMAGE_HEIGHT, SIZED, SCENE_ITEMS = range(10)
 
+# A frame that is being rescored has further rows: what later frames show, and its scene's items for every column.
+LATER_SCORE, NEXT_SCORE, HORIZON, SCENE = range(TABLE_ROWS, TABLE_ROWS + 4)
+VIEW_ROWS = SCENE + SCENE_ITEMS
+
 # Items of the clock. STEP is the least difference between two frames' numbers so far.
 TAKEN, GIVEN, LAST_FRAME, STEP, LAST_TRACK, CLOCK_ITEMS = range(6)
 
@@ -103,6 +109,7 @@ class Moment(NamedTuple):
     table: np.ndarray
 
 
-# A frame that is being rescored has further rows: what later frames show, and its scene's items for every column.
-LATER_SCORE, NEXT_SCORE, HORIZON, SCENE = range(TABLE_ROWS, TABLE_ROWS + 4)
-VIEW_ROWS = SCENE + SCENE_ITEMS
+@inlined
+def moment_of(state: State, number: int) -> Moment:
+    at = (number + 1) % len(state.scenes)
+    return Moment(state.marks[at], state.scenes[at], state.tables[at])

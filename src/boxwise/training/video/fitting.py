@@ -20,7 +20,8 @@ from boxwise.runtime.video.film import Film
 from boxwise.runtime.video.footage import frame_keys
 from boxwise.runtime.video.linking import PATIENCE
 from boxwise.runtime.video.record import Outlook, Tracking
-from boxwise.runtime.video.stage import Rescorer, Tracker
+from boxwise.runtime.video.rescorer import Rescorer
+from boxwise.runtime.video.stage import Tracker
 from boxwise.training.lesson import Lesson
 from boxwise.training.recipe import RECIPE, Span
 from boxwise.training.summarising import calibration_and_counts
@@ -47,7 +48,7 @@ def with_video_stage(
         outlooks, figures, best = list[Outlook](), [], 0.0
         for lookahead in LOOKAHEADS:
             outlook, measured = _outlook(film, lesson, tracker, lookahead, fitted.seed)
-            figures.append(replace(measured, kept=measured.gain.ap > best and outlook.rescorer.steadiness > 0))
+            figures.append(replace(measured, kept=measured.kept and measured.gain.ap > best))
             if figures[-1].kept:
                 outlooks, best = [*outlooks, outlook], measured.gain.ap
             advance(1)
@@ -76,10 +77,7 @@ def _held_out_film(
     timeline = Timeline.of(frame_keys(*parts))
     nearest, bears = _nearest(timeline, np.arange(len(timeline.frames)) < len(truth.images))
     ends = np.cumsum([len(part.images) for part in parts])[:-1]
-    folds = [
-        own[near] for own, near in zip(np.split(lesson.tuner.folds[nearest], ends), np.split(bears, ends), strict=True)
-    ]
-    parts[1:] = [part.take_images(near) for part, near in zip(parts[1:], np.split(bears, ends)[1:], strict=True)]
+    folds, masks = np.split(lesson.tuner.folds[nearest], ends), np.split(bears, ends)
     models, outputs = [replace(fitted, scorer=scorer) for scorer in without_folds], []
 
     def output(model: Fitted, part: Detections) -> Detections:
@@ -87,9 +85,10 @@ def _held_out_film(
         known = np.flatnonzero(labels < len(truth.classes))
         return kept.take(known, labels=labels[known], classes=truth.classes)
 
-    for part, own in zip(parts, folds, strict=True):
-        by_fold = [output(model, part.take_images(own == fold)) for fold, model in enumerate(models)]
-        outputs.append(join_folds(own, by_fold, replace(part.take([]), classes=truth.classes)))
+    for whole, own, mask in zip(parts, folds, masks, strict=True):
+        by_fold = [output(model, whole.take_images(mask & (own == fold))) for fold, model in enumerate(models)]
+        like = replace(whole.take([]).take_images(mask), classes=truth.classes)
+        outputs.append(join_folds(own[mask], by_fold, like))
     return Film.of(outputs, [each.labels for each in outputs])
 
 
@@ -123,7 +122,6 @@ def _outlook(film: Film, lesson: Lesson, tracker: Tracker, lookahead: int, seed:
     kept = held_out(edges, scores)
     knots, counts = calibration_and_counts(replace(kept, scores=as_gains(kept.scores)), truth)
     ranking = judge.rank(kept)
-    measured = VideoFigures(
-        lookahead, Figures(*judge.ap(ranking)), lesson.gain(ranking, judge.rank(film.found), seed), True
-    )
+    gain = lesson.gain(ranking, judge.rank(film.found), seed)
+    measured = VideoFigures(lookahead, Figures(*judge.ap(ranking)), gain, kept=tutor.steadiness > 0)
     return Outlook(rescorer(final, edges, scores)._replace(knots=knots), counts), measured
