@@ -44,6 +44,8 @@ PATIENCE, _PATIENCE_PER_BOX = 30.0, 3.0
 MOST_CARRIED = 20
 # Before learning, a carried box has this share of its track's strength, and fades at this rate in each frame.
 _FIRST_CARRIED, _FADING = 0.25, 0.35
+# A weak box takes this share of what it lacks from its track's strength, which a short dip hardly lowers.
+_STRENGTH_LOST = 0.1
 # A track looks for its box up to this share of its size away, and remembers so many.
 _MARGIN, _MOST_CANDIDATES = 0.5, 4
 # Rivals have had their pick by then, so even an unlikely box is better than a new track.
@@ -114,7 +116,7 @@ def surroundings(box: Box) -> Box:
 
 @formula
 def _odds(weights: LaneTable, it: Encounter, strength: Number) -> tuple[Number, Number]:
-    """Return the log-odds of a link to a true box, and its priority: likely boxes and strong tracks choose first."""
+    """Return how good a link is, and its priority. A weak box must fit better, and strong tracks choose first."""
     odds = sum(weights.item(0, at) * term(it) for at, (term, _) in enumerate(LINK_TERMS.values()))
     likelihood = np.log(it.score + 1e-3)
     return odds + 1.6 * likelihood, odds + 2.0 * likelihood + np.log(strength + 1e-3)
@@ -200,7 +202,7 @@ def _go_on(linker: Linker, before: np.ndarray, old: int, expected: np.ndarray, n
         table[FORECAST + edge, at] = expected[old, edge]
     update_filter(before, old, table, at, elapsed, linker.agility)
     strength, missed = before[STRENGTH, old], table[MISSED, at]
-    table[STRENGTH, at] = strength if missed else max(score, 0.9 * strength + 0.1 * score)
+    table[STRENGTH, at] = strength if missed else max(score, strength + _STRENGTH_LOST * (score - strength))
     table[STANDING, at] = strength * _FIRST_CARRIED * np.exp(-_FADING * (missed - 1)) if missed else score
     table[FIT, at] = 0 if missed else iou(box_at(expected, old), column_box(table, at))
     table[GAP, at], table[TOTAL_SCORE, at] = before[MISSED, old] + elapsed, before[TOTAL_SCORE, old] + score
