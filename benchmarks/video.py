@@ -187,14 +187,17 @@ def nms_and_bytetrack(model):
     return step
 
 
-def crowd(count):
+def crowd(count, label):
     """Return frames of so many people, each with three raw boxes, who drift about on a grid."""
     rng, side = np.random.default_rng(0), int(count**0.5) + 1
     places, speeds = np.column_stack(np.divmod(np.arange(count), side)) * 70.0, rng.normal(0, 0.5, (count, 2))
     corners = (np.repeat(places + frame * speeds, 3, axis=0) for frame in range(30))
-    boxes = [np.float32(np.hstack([each, each + 50]) + rng.normal(0, 1.5, (3 * count, 4))) for each in corners]
+    boxes = [
+        np.float32(np.hstack([each, each + np.array([24, 60])]) + rng.normal(0, 1.5, (3 * count, 4)))
+        for each in corners
+    ]
     return [
-        (each, np.float32(rng.uniform(0.6, 0.95, len(each))), np.ones(len(each), int), (70 * side,) * 2)
+        (each, np.float32(rng.uniform(0.6, 0.95, len(each))), np.full(len(each), label), (70 * side,) * 2)
         for each in boxes
     ]
 
@@ -205,12 +208,13 @@ def speed(run):
     images = next(Film.of([found], [found.labels]).sequences())
     rows = [found.rows_of(image) for image in images]
     inputs = {"test part": [(found.boxes[at], found.scores[at], ids[at], tuple(found.sizes[images[0]])) for at in rows]}
-    inputs |= {f"crowd of {count:,}": crowd(count) for count in (250, 1000, 4000) if run.name == "walk"}
+    inputs |= {f"crowd of {count:,}": crowd(count, ids[0]) for count in (250, 1000, 4000) if run.name == "walk"}
     for name, frames in inputs.items():
         ours = [partial(model.video, if_unlike="model", **each) for each in ({}, {"min_score": 0.3}, {"lookahead": 8})]
         times = [microseconds(each, frames) for each in (lambda: partial(model, if_unlike="model"), *ours)]
         peer = microseconds(partial(nms_and_bytetrack, model), frames[: 300 if len(frames[0][0]) < 5000 else 3])
-        yield name, *(f"{each:,.0f}" for each in (*times, peer)), f"{times[1] / peer:.3f}"
+        shown = len(model(*frames[-1], min_score=0.3, if_unlike="model"))
+        yield name, shown, *(f"{each:,.0f}" for each in (*times, peer)), f"{times[1] / peer:.3f}"
 
 
 TABLES = {
@@ -222,7 +226,10 @@ TABLES = {
     "trackers": (trackers, "Tracker | Settings | AP | HOTA"),
     "few-labels": (few_labels, "Draw | Frame by frame | Live | 8 ahead"),
     "disorder": (disorder, "Shuffled | Every fifth | 30% dropped"),
-    "speed": (speed, "Input | model, µs | video | With a threshold | 8 ahead | NMS and ByteTrack | Ratio"),
+    "speed": (
+        speed,
+        "Input | Objects at the end | model, µs | video | With a threshold | 8 ahead | NMS and ByteTrack | Ratio",
+    ),
 }
 
 if __name__ == "__main__":

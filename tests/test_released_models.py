@@ -45,6 +45,17 @@ def test_a_model_of_a_later_format_gives_the_same_output(version, name):
     assert_as_saved(boxwise.load(folder / f"{name}.boxwise").apply(found), name, folder)
 
 
+@pytest.mark.parametrize("lookahead", [0, 8])
+def test_a_model_of_video_gives_the_same_tracks(lookahead):
+    folder = FOLDER.with_name("format-4")
+    found = boxwise.read_detections(folder / "video-input.csv")
+    kept = boxwise.load(folder / "video.boxwise").apply(found, min_score=0.5, lookahead=lookahead)
+    assert_as_saved(kept, f"video-{lookahead}", folder)
+    assert sorted(kept.extras["track"]) == sorted(
+        boxwise.read_detections(folder / f"video-{lookahead}.csv").extras["track"]
+    )
+
+
 def test_a_joint_model_opens_whole_with_the_same_output():
     model = boxwise.load(FOLDER / "joint.boxwise")
     assert_as_saved(model.apply(FOLDER / "page.png", cache=False), "joint")

@@ -186,8 +186,8 @@ def test_numbered_images_are_unlabelled_frames_only_if_the_objects_stay():
     def images(frames, speed):
         return table(frames, speed).drop("frame").with_columns(image=pl.Series([f"{at:04}.jpg" for at in frames]))
 
-    with pytest.warns(BoxwiseWarning, match="left out"):
-        assert len(read_pair(images(FRAMES, 3), images([0, 3, 6], 3).drop("score"))[1].images) == 3
+    found, truth = read_pair(images(FRAMES, 3), images([0, 3, 6], 3).drop("score"))
+    assert (len(truth.images), len(found.context[0].images)) == (3, len(FRAMES) - 3)
     with pytest.raises(BoxwiseError, match="only images with objects"):
         read_pair(images(FRAMES, 50), images([0, 3, 6], 50).drop("score"))
 

@@ -118,7 +118,7 @@ def test_links_are_learned_where_both_sides_share_their_classes_and_sizes():
     assert {name: links[name] for name in COARSE} == {name: wanted[label] for name, label in COARSE.items()}
 
 
-@pytest.mark.parametrize("step", ["summarise", "fit_calibration"])
+@pytest.mark.parametrize("step", ["summarise", "calibration_and_counts"])
 def test_an_interrupted_refit_leaves_the_model_as_it_was(monkeypatch, tmp_path, step):
     def interrupt(*arguments):
         raise KeyboardInterrupt

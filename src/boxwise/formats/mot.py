@@ -103,7 +103,8 @@ def _read(words: Words, listing: Listing, hints: Hints) -> BoxSet:
     if is_truth:
         fields["ignored"] = scores == 0
         years = np.array([_benchmark_year(file) for file in files])[words.files]
-        if not names_file.is_file() and np.all((ids == _PEDESTRIAN) | (scores == 0) | (years > 0)):
+        counted = (ids == _PEDESTRIAN) | (years > 0)
+        if not names_file.is_file() and counted.any() and np.all(counted | (scores == 0)):
             # As in TrackEval, a pedestrian whom the benchmark has marked with 0 is no object at all.
             own = (years > 0) & (bool(_settings(files[0])) or np.any(ids != _PEDESTRIAN))
             # MOT15 is known by its ten columns.
