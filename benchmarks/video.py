@@ -141,6 +141,21 @@ def few_labels(run):
         yield seed, *(f"{run.score(model.apply(run.test[0], max_boxes=100, **each))[0]:.2f}" for each in options)
 
 
+def small_jobs(run):
+    """Fit on a few labelled frames of one to three videos, and test on the others. All are of the fit part."""
+    (found, truth), gains = run.fit, []
+    sequences = list(Film.of([found], [found.labels]).sequences())
+    for seed, frames in enumerate((20, 50, 100) * 4):
+        rng = np.random.default_rng(seed)
+        own, others = np.split(rng.permutation(len(sequences)), [rng.integers(1, 4)])
+        seen, unseen = (np.concatenate([sequences[at] for at in each]) for each in (own, others))
+        labelled = truth.take_images(np.sort(rng.permutation(seen)[:frames]))
+        model, test = boxwise.Layout().fit(found.take_images(seen), labelled), found.take_images(unseen)
+        outputs = (model.apply(test, if_unlike="model", video=video) for video in (False, None))
+        gains.append(100 * np.diff([boxwise.evaluate(kept, truth.take_images(unseen)).ap for kept in outputs]))
+    yield *(f"{mean:+.2f}" for mean in np.reshape(gains, (-1, 3)).mean(axis=0)), f"{np.min(gains):+.2f}"
+
+
 def disorder(run):
     """The stage is forced on, and is told nothing of the real order."""
     film, rng, gains = Film.of([run.test[0]], [run.test[0].labels]), np.random.default_rng(0), []
@@ -225,6 +240,7 @@ TABLES = {
     "smoothing": (smoothing, "Live | 8 ahead"),
     "trackers": (trackers, "Tracker | Settings | AP | HOTA"),
     "few-labels": (few_labels, "Draw | Frame by frame | Live | 8 ahead"),
+    "small-jobs": (small_jobs, "Live gain from 20 frames | 50 | 100 | Worst job"),
     "disorder": (disorder, "Shuffled | Every fifth | 30% dropped"),
     "speed": (
         speed,

@@ -65,7 +65,8 @@ def test_nothing_is_carried_if_that_is_turned_off():
 def test_a_weak_box_confirms_a_track_and_starts_none(stills):
     video = stills.video()
     assert [video(*walker(frame, 0.01)).track[0] for frame in range(3)] == [-1, -1, -1]
-    assert [video(*walker(frame, 0.9 if frame < 6 else 0.01)).track[0] for frame in range(3, 9)] == [1] * 6
+    scores = 0.9, 0.9, 0.3, 0.1, 0.02, 0.01
+    assert [video(*walker(frame, score)).track[0] for frame, score in enumerate(scores, 3)] == [1] * 6
 
 
 def test_a_shown_box_stays_shown_while_its_score_wavers():

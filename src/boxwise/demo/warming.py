@@ -13,6 +13,7 @@ from boxwise._support.progress import remark
 from boxwise.adapters.onnx.pixels import Preparation
 from boxwise.data.scales import Squash
 from boxwise.data.sources import window_columns
+from boxwise.data.timeline import FROM_1, frame_name
 from boxwise.demo.scenes import Scenes, draw_scenes
 from boxwise.formats.images import open_image
 from boxwise.scan.templates import train_templates
@@ -29,6 +30,7 @@ def warm_up() -> None:
         found = replace(found, scores=Squash.fit(found, scenes.truth)(found.scores))
         _warm_layouts(found, scenes, folder)
         _warm_links_and_sources(found, scenes.truth)
+        _warm_video(found, scenes.truth)
         remark("Detectors")
         Preparation((64, 64))(open_image(next((folder / "images").iterdir())))
         if find_spec("cv2"):
@@ -44,6 +46,13 @@ def _warm_links_and_sources(found: boxwise.Detections, truth: boxwise.Truth) -> 
     one_class = replace(truth, labels=np.zeros_like(truth.labels), classes=boxwise.Catalog(names=("digit",)))
     for boxes, labelled in ((merged, truth), (found, one_class)):
         boxwise.evaluate(boxwise.Layout().fit(boxes, labelled).apply(boxes), labelled, f1=True, confusion=True)
+
+
+def _warm_video(found: boxwise.Detections, truth: boxwise.Truth) -> None:
+    """A fit on video runs the stage both with and without what it learns."""
+    remark("Video")
+    frames = boxwise.Catalog(names=tuple(frame_name(f"clip{at // 10}", at + 1) for at in range(40)), frames=FROM_1)
+    boxwise.Layout().fit(*(replace(part.take_images(np.arange(40) // 10), images=frames) for part in (found, truth)))
 
 
 def _warm_layouts(found: boxwise.Detections, scenes: Scenes, folder: Path) -> None:
