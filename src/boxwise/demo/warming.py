@@ -52,7 +52,9 @@ def _warm_video(found: boxwise.Detections, truth: boxwise.Truth) -> None:
     """A fit on video runs the stage both with and without what it learns."""
     remark("Video")
     frames = boxwise.Catalog(names=tuple(frame_name(f"clip{at // 10}", at + 1) for at in range(40)), frames=FROM_1)
-    boxwise.Layout().fit(*(replace(part.take_images(np.arange(40) // 10), images=frames) for part in (found, truth)))
+    scenes = np.arange(40) // 10
+    found, truth = found.take_images(scenes), truth.take_images(scenes)
+    boxwise.Layout().fit(replace(found, images=frames), replace(truth, images=frames))
 
 
 def _warm_layouts(found: boxwise.Detections, scenes: Scenes, folder: Path) -> None:

@@ -33,7 +33,7 @@ def fit_linker(film: Film, truth: Truth, tracker: Tracker, steady_objects: float
     ids, own = track_ids(truth), film.own_images
     # Objects are numbered over all the sequences.
     keys = np.column_stack([film.timeline.sequences[truth.image_index], ids])
-    objects = np.where((ids >= 0) & ~truth.ignored, np.unique(keys, axis=0, return_inverse=True)[1], -1)
+    objects = np.where((ids >= 0) & ~truth.ignored, _numbered(keys), -1)
     order = film.timeline.order
     beside = own[order[1:]] & own[order[:-1]]
     if np.bincount(truth.image_index[objects >= 0], minlength=len(own))[order[1:][beside]].sum() < _FEWEST_LINKS:
@@ -54,6 +54,11 @@ def fit_linker(film: Film, truth: Truth, tracker: Tracker, steady_objects: float
     linkers = [USUAL_LINKER, *in_threads(learned, _AGILITIES)]
     merits = np.array([merit(linker) for linker in linkers])
     return linkers[merits.argmax()] if overturns(merits.max() - merits[0], steady_objects) else USUAL_LINKER
+
+
+def _numbered(rows: np.ndarray) -> np.ndarray:
+    # NumPy 2.0.0 returns a column.
+    return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
 
 
 def _objects_hit(found: Detections, truth: Truth, objects: np.ndarray) -> np.ndarray:
@@ -96,7 +101,7 @@ def _association(kept: Detections, truth: Truth, objects: np.ndarray, sequences:
     """Return the mean, over the labelled boxes, of the IoU in time between an object and the track that hits it."""
     hit = _objects_hit(replace(kept, extras={}), truth, objects)
     keys = np.column_stack([sequences[kept.image_index], kept.extras[TRACK]])
-    tracks = np.unique(keys, axis=0, return_inverse=True)[1]
+    tracks = _numbered(keys)
     (track, thing), both = np.unique([tracks[hit >= 0], hit[hit >= 0]], axis=1, return_counts=True)
     either = np.bincount(tracks)[track] + np.bincount(objects[objects >= 0])[thing] - both
     return float(np.sum(both * both / either) / np.sum(objects >= 0))
