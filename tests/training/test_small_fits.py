@@ -102,7 +102,8 @@ def test_dropped_classes_are_named_surest_first_and_one_can_be_kept():
     found, truth = replace(found, scores=found.scores * weight[found.labels]), labelled(truth, ["car"])
     words = repr(Layout().fit(found, truth).summary)
     assert (
-        "Dropped 79 of the detector's classes, but for what they add to these links. Surest first: dog, bus," in words
+        "Dropped 79 of the detector's classes, but for what they add to these links. Most confident first: dog, bus,"
+        in words
     )
     assert "class_map={'dog': 'dog'}" in words
     model = Layout().fit(*boxwise.read_pair(found, truth, class_map={"dog": "dog"}))

@@ -58,6 +58,18 @@ def test_a_few_scattered_labels_without_ids_are_enough(unseen, listed):
     assert ap(model, *unseen) > ap(video_model(), *unseen) - 4
 
 
+def test_with_class_links_the_printed_figures_add_up(cli, tmp_path):
+    found, truth = moving(4)
+    boxwise.write_detections(found, tmp_path / "found.parquet")
+    renamed = replace(truth, classes=boxwise.Catalog(names=("walker", "cart"))).take_images(np.arange(0, 240, 6))
+    boxwise.write_truth(renamed, tmp_path / "truth.json")
+    printed = cli("fit", tmp_path / "found.parquet", tmp_path / "truth.json", "-o", tmp_path / "model").out
+    model = boxwise.load(tmp_path / "model")
+    live = model.summary.video[0]
+    assert model.links and live.figures.ap == pytest.approx(model.summary.model_figures.ap + live.gain.ap)
+    assert f"threshold of {model.operating_point('best F1', lookahead=0).threshold:g}." in printed
+
+
 def test_unlabelled_frames_are_context_for_apply_too(unseen):
     found, truth = unseen
     labelled = np.arange(0, len(truth.images), 7)

@@ -95,8 +95,9 @@ def command(
     )
     model.save(output)
     print(model.summary)
-    if truths and (point := model.operating_point("best F1")).met:
-        print(f"Best F1 is {point.f1:.3f}, at a score threshold of {point.threshold:g}.")
+    is_live = bool(model.summary.video) and model.summary.video[0].kept
+    if truths and (point := model.operating_point("best F1", lookahead=0 if is_live else None)).met:
+        print(f"Best F1 {'on live video ' * is_live}is {point.f1:.3f}, at a score threshold of {point.threshold:g}.")
     print(f"Saved {printable(output)}")
 
 

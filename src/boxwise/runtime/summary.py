@@ -102,9 +102,10 @@ class Summary:
             f"Held-out figures, from {self.folds}-fold cross-validation over {self.images:,} images "
             f"with {self.objects:,} objects:\n",
             table(("method", "setting", "AP", "AP50"), cells, text_columns=2),
-            f"\nGain over tuned NMS: {ap} AP (95% interval {low} to {high}) and {ap50} AP50 ({low50} to {high50}).",
+            f"\n{'Frame by frame, the gain' if self.video else 'Gain'} over tuned NMS: "
+            f"{ap} AP (95% interval {low} to {high}) and {ap50} AP50 ({low50} to {high50}).",
             self.verdict,
-            f"Over frame by frame, time adds {'; '.join(map(str, self.video))}." * bool(self.video),
+            f"On top of that, time adds {'; '.join(map(str, self.video))}." * bool(self.video),
             self.grouping,
             self.choice,
         )

@@ -64,7 +64,7 @@ def _classes_in_words(links: Links | None, found: Detections, truth: Truth) -> s
         )
         lines.append(
             f"Dropped {len(dropped):,} of the detector's classes, but for what they add to these links. "
-            f"Surest first: {some(dropped, 10)}\n"
+            f"Most confident first: {some(dropped, 10)}\n"
             f"To keep one, {one}, or map it to a class of yours. {setting('keep_other_classes', True)} keeps them all."
         )
     return "\n".join(lines)

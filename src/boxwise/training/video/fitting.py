@@ -47,7 +47,7 @@ def with_video_stage(
         advance(1)
         outlooks, figures, best = list[Outlook](), [], 0.0
         for lookahead in LOOKAHEADS:
-            outlook, measured = _outlook(film, lesson, tracker, lookahead, fitted.seed)
+            outlook, measured = _outlook(film, lesson, tracker, lookahead, fitted.summary.model_figures, fitted.seed)
             figures.append(replace(measured, kept=measured.kept and measured.gain.ap > best))
             if figures[-1].kept:
                 outlooks, best = [*outlooks, outlook], measured.gain.ap
@@ -92,7 +92,9 @@ def _held_out_film(
     return Film.of(outputs, [each.labels for each in outputs])
 
 
-def _outlook(film: Film, lesson: Lesson, tracker: Tracker, lookahead: int, seed: int) -> tuple[Outlook, VideoFigures]:
+def _outlook(
+    film: Film, lesson: Lesson, tracker: Tracker, lookahead: int, by_frame: Figures, seed: int
+) -> tuple[Outlook, VideoFigures]:
     truth, referee, judge = lesson.truth, lesson.referee, lesson.baseline.judge
     limits = np.where(truth.sizes > 0, truth.sizes, np.inf)[truth.image_index] + _OVERHANG
     clips = bool(np.all(truth.boxes[:, :2] >= -_OVERHANG) and np.all(truth.boxes[:, 2:] <= limits))
@@ -121,7 +123,8 @@ def _outlook(film: Film, lesson: Lesson, tracker: Tracker, lookahead: int, seed:
     scores = best(RECIPE.video_scores, lambda share: held_out(edges, share))
     kept = held_out(edges, scores)
     knots, counts = calibration_and_counts(replace(kept, scores=as_gains(kept.scores)), truth)
-    ranking = judge.rank(kept)
-    gain = lesson.gain(ranking, judge.rank(film.found), seed)
-    measured = VideoFigures(lookahead, Figures(*judge.ap(ranking)), gain, kept=tutor.steadiness > 0)
+    gain = lesson.gain(judge.rank(kept), judge.rank(film.found), seed)
+    # The film has the final class links, which saw these labels. That flatters both sides of the gain alike.
+    figures = Figures(by_frame.ap + gain.ap, by_frame.ap50 + gain.ap50)
+    measured = VideoFigures(lookahead, figures, gain, kept=tutor.steadiness > 0)
     return Outlook(rescorer(final, edges, scores)._replace(knots=knots), counts), measured
