@@ -207,6 +207,17 @@ def test_the_fading_sums_give_the_line_that_a_plain_fit_gives(stills, lookahead)
             np.testing.assert_allclose(boxes[at] + line[:, at], expected, atol=0.01)
 
 
+def test_a_trace_has_each_frame_once_when_the_workspace_must_grow(stills):
+    tracker = stills.fitted.video_stages()[1]
+    for count in range(600, 3000, 200):
+        corners = np.tile(np.column_stack(np.divmod(np.arange(count), 50)) * 50.0, (3, 1))
+        images, boxes = np.repeat(np.arange(3), count), np.hstack([corners, corners + 40])
+        found = boxwise.Detections.from_arrays(images, boxes, np.full(3 * count, 0.9), np.zeros(3 * count, int))
+        columns, owners = next(traced(Film.of([found], [found.labels]).reels(), tracker, 0))
+        assert owners.tolist() == images.tolist()
+        assert np.all(columns[state.PREVIOUS, count:] >= 0)
+
+
 def test_degenerate_boxes_give_finite_output():
     rng, video = np.random.default_rng(0), video_model().video(lookahead=2, if_unlike="model")
     values = np.array([0, 0, 1e-20, 5, 5, 50, 1e11, -1e11])

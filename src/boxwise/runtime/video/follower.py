@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwise._jit.compiling import bare_kernel, entry_of
-from boxwise._jit.workspace import NO_ROOM, Workspace, give_up_if, opened, release, returns_errors, used
+from boxwise._jit.workspace import NO_ROOM, Workspace, empty, give_up_if, opened, release, returns_errors, used
 from boxwise.data.batch import ImageBoxes
 from boxwise.runtime.run import NO_CAPACITY
 from boxwise.runtime.video.rescorer import view_of
@@ -70,12 +70,16 @@ def _follow_all(
         tracks = moment_of(state, state.clock[TAKEN] - 1).scene[COUNT]
         give_up_if(stop - start + tracks > state.tables.shape[2], _STATE_FULL)
         give_up_if(0 < trace.shape[1] < first + state.tables.shape[2], NO_CAPACITY)
+        # Once the frame is taken, nothing may give up. So the room for its view is tried first.
+        empty(work, (VIEW_ROWS, state.tables.shape[2] if trace.shape[1] else 0), np.float32)
+        release(work, mark)
         own = given.boxes[start:stop], given.scores[start:stop], given.labels[start:stop], given.rows[start:stop]
         found = ImageBoxes(own[0], own[1], own[2], own[3], own[3][:0], own[0][:0], given.sizes[entry])
         classes, room = given.classes[start:stop], len(out.rows) - first
         is_due, found, frame = follow(work, tracker, state, found, classes, given.numbers[entry], room)
         count = int(frame.scene[COUNT]) if trace.shape[1] else len(found.rows)
         if is_due and trace.shape[1]:
+            release(work, mark)
             due = state.clock[GIVEN] - 1
             view = view_of(work, state, due, state.clock[TAKEN] - 1 - due)
             for row in range(VIEW_ROWS):
